@@ -1,0 +1,105 @@
+"""Reading an app's JSON files and settings as Azure reads them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyjson5
+
+from funcyard_core.errors import AppConfigError
+
+MAX_FILE_BYTES = 4 << 20
+MAX_DEPTH = 64
+
+_SETTING = re.compile(r"%([^%]*)%")
+_TIMESPAN = re.compile(r"(?:(\d{1,8})\.)?(\d\d?):(\d\d?)(?::(\d\d?(?:\.\d+)?))?")
+
+
+def read_json(path: Path, shown_as: str | None = None) -> dict[str, Any]:
+    """An object from a file that may have a BOM, comments, single quotes and trailing commas."""
+    name = shown_as or path.name
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise AppConfigError(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise AppConfigError(f"{name} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise AppConfigError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        document = pyjson5.decode(text, maxdepth=MAX_DEPTH) if text.strip() else {}
+    except pyjson5.Json5NestingTooDeep:
+        raise AppConfigError(f"{name} nests deeper than {MAX_DEPTH} levels.") from None
+    except pyjson5.Json5Exception as error:
+        # The parser's own text may quote the file, which may hold secrets.
+        near = re.search(r"near (\d+)", error.message or "")
+        line = text.count("\n", 0, int(near[1]) if near else len(text)) + 1
+        raise AppConfigError(
+            f"{name} is not valid JSON near line {line}. Check its commas, quotes and brackets."
+        ) from None
+    if not isinstance(document, dict):
+        raise AppConfigError(f"{name} must hold one JSON object, in braces.")
+    return document
+
+
+def lower_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key.lower(): lower_keys(item) for key, item in value.items()}
+    return [lower_keys(item) for item in value] if isinstance(value, list) else value
+
+
+def timespan_s(value: object, what: str) -> float:
+    """A .NET TimeSpan, `[d.]hh:mm[:ss[.f]]`, in seconds."""
+    match = _TIMESPAN.fullmatch(str(value).strip())
+    if match is None:
+        raise AppConfigError(f"{what} must be a duration such as 00:05:00 (hh:mm:ss).")
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def integer(value: object, what: str, low: int, high: int = 2**31 - 1) -> int:
+    """Overrides from app settings arrive as text, so digits count as a number."""
+    if not re.fullmatch(r"-?\d{1,18}", str(value).strip()) or not low <= int(str(value)) <= high:
+        raise AppConfigError(f"{what} must be a whole number from {low} to {high}.")
+    return int(str(value))
+
+
+def is_true(value: object) -> bool:
+    return str(value).strip().lower() in ("true", "1")
+
+
+class Settings(Mapping[str, str]):
+    """App settings as .NET's configuration sees them: in any case, with `__` equal to `:`."""
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        self._values = {self._key(name): value for name, value in values.items()}
+
+    @staticmethod
+    def _key(name: str) -> str:
+        return name.lower().replace("__", ":")
+
+    def __getitem__(self, name: str) -> str:
+        return self._values[self._key(name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def require(self, name: str) -> str:
+        if name not in self:
+            raise missing_setting(name)
+        return self[name]
+
+    def resolve(self, text: str) -> str:
+        """Replace each `%name%` by that setting."""
+        return _SETTING.sub(lambda match: self.require(match[1]), text)
+
+
+def missing_setting(name: str) -> AppConfigError:
+    return AppConfigError(
+        f"The app setting {name!r} is not set. Add it to the FunctionApp's settings or, for a "
+        "local run, under Values in local.settings.json."
+    )

@@ -1,0 +1,29 @@
+"""The names under which an app's keys are stored: those of Azure's Kubernetes key store."""
+
+import re
+import secrets
+
+MASTER = "host.master"
+HOST_PREFIX = "host.function."
+SYSTEM_PREFIX = "host.systemKey."
+DEFAULT = "default"
+
+# What a Secret allows in a key, less the dot that separates the parts.
+VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
+
+
+def function_prefix(function: str) -> str:
+    return f"functions.{function.lower()}."
+
+
+def named(keys: dict[str, str], prefix: str) -> dict[str, str]:
+    """One scope's keys by their short names."""
+    return {name[len(prefix) :]: value for name, value in keys.items() if name.startswith(prefix)}
+
+
+def generate() -> str:
+    return secrets.token_urlsafe(40)
+
+
+def secret_name(app: str) -> str:
+    return f"{app}-funcyard-keys"

@@ -1,0 +1,261 @@
+"""FunctionApp and FunctionPlan. The CRDs and the reference are generated from these models."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+GROUP = "funcyard.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+APP_LABEL = f"{GROUP}/app"
+PLAN_LABEL = f"{GROUP}/plan"
+REVISION_LABEL = f"{GROUP}/revision"
+DEFAULT_PLAN = "default"
+
+Stack = Literal["python", "node", "dotnet-isolated", "java", "powershell", "custom"]
+Tier = Literal["ElasticPremium", "Consumption", "Dedicated"]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
+Hostname = Annotated[
+    str, Field(max_length=253, pattern=r"^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$")
+]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+
+
+class FunctionPlanSpec(Model):
+    """The instances that a group of apps share."""
+
+    tier: Tier = "ElasticPremium"
+    """ElasticPremium scales on events above a warm floor. Consumption has no floor and no
+    always-ready instances. Dedicated takes each app's count from its `replicas`."""
+    sku: Literal["EP1", "EP2", "EP3"] = "EP1"
+    """An instance's limits: 1, 2 or 4 cores, with 3.5, 7 or 14 GB."""
+    resources: dict[str, Any] | None = None
+    """An instance's `requests` and `limits`, in place of the sku's."""
+    minimum_instances: int = Field(1, ge=0, le=1000)
+    """Instances kept running. Those that no app needs wait as placeholders."""
+    maximum_burst: int = Field(20, ge=1, le=1000)
+    """The most pods that the plan ever has, counting starting, draining and placeholder pods."""
+
+
+class Runtime(Model):
+    """The language worker that runs the app."""
+
+    stack: Stack
+    """The app's language, as in FUNCTIONS_WORKER_RUNTIME."""
+    version: str | None = Field(None, max_length=32)
+    """The language's version, such as "3.11". By default, the chart's for that stack."""
+    in_process: bool = False
+    """Python only: run functions in the host's own process, with no worker containers."""
+
+
+class PackageSource(Model):
+    """The app's code: exactly one of url, image, files, stored and path."""
+
+    url: str | None = Field(None, pattern=r"^https?://", max_length=4096)
+    """A zip, as Azure takes it. Each instance downloads it."""
+    sha256: Sha256 | None = None
+    """The checksum that the zip at `url` must have."""
+    image: str | None = Field(None, max_length=512)
+    """An image that holds the app at /home/site/wwwroot."""
+    files: dict[str, str] | None = None
+    """A small app's files, by relative path."""
+    stored: Sha256 | None = None
+    """The checksum of a zip that `funcyard publish` put in the package store."""
+    path: str | None = Field(None, max_length=4096)
+    """Local runs only: a folder or a zip, relative to the manifest."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        sources = (self.url, self.image, self.files, self.stored, self.path)
+        if sum(source is not None for source in sources) != 1:
+            raise ValueError("set exactly one of url, image, files, stored and path")
+        return self
+
+
+class Reference(Model):
+    """An object in the app's namespace."""
+
+    name: str = Field(max_length=253)
+    """The object's name."""
+
+
+class SettingsSource(Model):
+    """A Secret or ConfigMap whose entries become app settings."""
+
+    secret_ref: Reference | None = None
+    """A Secret in the app's namespace."""
+    config_map_ref: Reference | None = None
+    """A ConfigMap in the app's namespace."""
+
+
+class AppScale(Model):
+    """How the app scales within its plan."""
+
+    always_ready_instances: int = Field(0, ge=0, le=1000)
+    """Instances that run whatever the load. The plan reserves them."""
+    pre_warmed_instances: int = Field(1, ge=0, le=100)
+    """Spare instances, kept only while HTTP traffic flows."""
+    maximum_instances: int | None = Field(None, ge=1, le=1000)
+    """The most instances of this app. By default, the plan's maximumBurst."""
+    http_concurrency: int = Field(16, ge=1, le=100_000)
+    """Requests in flight per instance that scaling aims for. It is not a cap."""
+    idle_seconds: int = Field(300, ge=1, le=86_400)
+    """Quiet time before the last instance goes."""
+
+
+class Cors(Model):
+    """Cross-origin requests, which the host answers for every function."""
+
+    allowed_origins: list[str] = Field([], max_length=100)
+    """Origins such as https://example.com, or "*" for all."""
+    support_credentials: bool = False
+    """Whether browsers may send cookies and authorization headers."""
+
+
+class PodOptions(Model):
+    """What an app asks of its pods."""
+
+    service_account_name: str | None = Field(None, max_length=253)
+    """The pods' service account, and so the app's workload identity."""
+    automount_service_account_token: bool = False
+    """Whether function code gets a token for the Kubernetes API."""
+    image_pull_secrets: list[Reference] = []
+    """Secrets for pulling the app's images."""
+    volumes: list[dict[str, Any]] = []
+    """Volumes, as in a pod's spec."""
+    volume_mounts: list[dict[str, Any]] = []
+    """Where function code sees those volumes, as in a container's spec."""
+    node_selector: dict[str, str] = {}
+    """Labels that a node must have."""
+    tolerations: list[dict[str, Any]] = []
+    """Tolerations, as in a pod's spec."""
+
+
+class FunctionAppSpec(PodOptions):
+    """Functions that are deployed, configured and scaled together."""
+
+    plan: str | None = Field(None, max_length=63)
+    """A FunctionPlan in this namespace. Apps that name none share the plan "default", which
+    need not exist."""
+    runtime: Runtime
+    """The language worker that runs the app."""
+    package: PackageSource
+    """The app's code: exactly one of url, image, files, stored and path."""
+    settings: dict[str, str] = {}
+    """App settings. They win over settingsFrom."""
+    settings_from: list[SettingsSource] = Field([], max_length=32)
+    """Secrets and ConfigMaps of app settings. Later ones win."""
+    scale: AppScale = AppScale()
+    """How the app scales within its plan."""
+    replicas: int = Field(1, ge=0, le=1000)
+    """The instance count on a Dedicated plan, which `kubectl scale` sets. Other tiers ignore it."""
+    hostnames: list[Hostname] = Field([], max_length=100)
+    """Names at which the app answers, beside <app>.<namespace>.<domain>."""
+    cors: Cors = Cors()
+    """Cross-origin requests, which the host answers for every function."""
+
+
+class Status(Model):
+    # A later release may have written fields that this one does not know.
+    model_config = ConfigDict(extra="ignore")
+
+
+class Condition(Status):
+    """One aspect of a resource's state."""
+
+    type: str
+    """The aspect."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """The cause, as one fixed word."""
+    message: str = ""
+    """The cause and the remedy."""
+    observed_generation: int = 0
+    """The generation of the spec that this describes."""
+    last_transition_time: str
+    """When `status` last changed."""
+
+
+class FunctionStatus(Status):
+    """A function of the serving revision."""
+
+    name: str
+    """The function's name."""
+    trigger: str = ""
+    """Its trigger's binding type."""
+    route: str | None = None
+    """For HTTP, its route."""
+    methods: list[str] = []
+    """For HTTP, its methods. Empty means all."""
+    auth_level: str | None = None
+    """For HTTP: anonymous, function or admin."""
+    disabled: bool = False
+    """Whether an app setting disables it."""
+    error: str | None = None
+    """Why it cannot run."""
+
+
+class TimerStatus(Status):
+    """The last tick of a timer, written before it runs."""
+
+    function: str
+    """The function's name."""
+    schedule: str
+    """A digest of the schedule, so that a changed one is not taken as past due."""
+    last: str
+    """The tick's time or, before the first, when the timer was first seen."""
+    instance: str | None = None
+    """The instance that was given the tick."""
+
+
+class FunctionAppStatus(Status):
+    """What the controller last saw of the app."""
+
+    observed_generation: int = 0
+    """The generation of the spec that this describes."""
+    conditions: list[Condition] = []
+    """Ready, FunctionsHealthy, InstancesHealthy and ScalingLimited."""
+    url: str | None = None
+    """Where the app answers."""
+    instances: int = 0
+    """Instances that are starting or ready."""
+    ready_instances: int = 0
+    """Instances that take work."""
+    selector: str | None = None
+    """The label selector of the app's pods, for the scale subresource."""
+    revision: str | None = None
+    """The revision that serves."""
+    previous_revision: str | None = None
+    """The revision that `funcyard rollback` returns to."""
+    functions: list[FunctionStatus] = []
+    """The serving revision's functions."""
+    timers: list[TimerStatus] = []
+    """The last tick of each timer."""
+
+
+class FunctionPlanStatus(Status):
+    """What the controller last saw of the plan."""
+
+    observed_generation: int = 0
+    """The generation of the spec that this describes."""
+    conditions: list[Condition] = []
+    """Ready: false when the plan cannot hold its apps' reservations."""
+    instances: int = 0
+    """All the plan's pods, placeholders included."""
+    placeholders: int = 0
+    """Instances that wait for an app."""
+    apps: int = 0
+    """Apps on the plan."""

@@ -1,0 +1,1 @@
+"""Scaling as pure functions of demand, instances and time."""

@@ -1,0 +1,97 @@
+"""What every long-running process has: JSON logs, metrics, health checks and background tasks."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+if TYPE_CHECKING:
+    from aiohttp import web
+    from prometheus_client.registry import Collector
+
+_LEVEL_NAMES = {"DEBUG": "Debug", "INFO": "Information"}
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+def timestamp(time_s: float) -> str:
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(time_s))}.{int(time_s % 1 * 1e3):03}Z"
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        message = super().format(record).encode(errors="backslashreplace").decode()
+        line = {
+            "time": timestamp(record.created),
+            "level": _LEVEL_NAMES.get(record.levelname, record.levelname.title()),
+            "category": record.name,
+            "message": message,
+        }
+        return msgspec.json.encode(line | getattr(record, "fields", {})).decode()
+
+
+def configure_logging() -> None:
+    """One JSON object a line. Pass `extra={"fields": {...}}` to add to it."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_JsonFormatter())
+    # Libraries log URLs and headers at their lower levels, and those may hold secrets.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("funcyard").setLevel(os.environ.get("FUNCYARD_LOG_LEVEL", "INFO").upper())
+
+
+def spawn(coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """Start a task that is neither collected while it runs nor silent when it fails."""
+    task = asyncio.create_task(coroutine)
+    _tasks.add(task)
+    task.add_done_callback(_finished)
+    return task
+
+
+def _finished(task: asyncio.Task[Any]) -> None:
+    _tasks.discard(task)
+    if not task.cancelled() and (error := task.exception()):
+        logging.getLogger("funcyard").error("A background task failed", exc_info=error)
+
+
+def stop_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def serve_diagnostics(
+    address: str, port: int, ready: Callable[[], bool], *collectors: "Collector"
+) -> "web.AppRunner":
+    """Serve /metrics, /healthz and /readyz, on a port that clients cannot reach."""
+    # Imported here because a starting host has a request waiting and needs neither for it.
+    from aiohttp import web
+    from prometheus_client import REGISTRY, Gauge
+    from prometheus_client.aiohttp import make_aiohttp_handler
+
+    loop = asyncio.get_running_loop()
+    tasks = Gauge("funcyard_tasks", "Tasks on the event loop")
+    tasks.set_function(lambda: len(asyncio.all_tasks(loop)))
+    for collector in collectors:
+        REGISTRY.register(collector)
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if ready() else web.Response(status=503)
+
+    app = web.Application()
+    app.router.add_get("/metrics", make_aiohttp_handler())
+    app.router.add_get("/healthz", healthz)
+    app.router.add_get("/readyz", readyz)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    await web.TCPSite(runner, address, port).start()
+    logging.getLogger("funcyard").debug("Diagnostics listen on %s", runner.addresses[0][:2])
+    return runner

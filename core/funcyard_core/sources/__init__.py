@@ -1,0 +1,1 @@
+"""Triggers and bindings. The host consumes through them and the controller measures."""

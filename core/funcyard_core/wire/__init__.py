@@ -1,0 +1,1 @@
+"""The messages that funcyard's processes exchange, and the channel that carries them."""

@@ -1,0 +1,154 @@
+"""Framed, batched messages over a stream socket.
+
+A frame is two little-endian 32-bit lengths, a JSON message, then a blob of raw bytes. A frame
+with both lengths zero is a heartbeat. Everything sent in one turn of the event loop leaves in one
+write: system calls and wake-ups, not parsing, are what a small request costs.
+"""
+
+import asyncio
+import struct
+from collections.abc import Callable
+from typing import Any, cast
+
+import msgspec
+
+HEARTBEAT_S = 1.0
+MAX_MESSAGE_BYTES = 16 << 20
+# All that a peer may make us buffer before it has proved who it is.
+MAX_GREETING_BYTES = 16 << 10
+
+_LENGTHS = struct.Struct("<II")
+_encode = msgspec.json.Encoder().encode
+
+Receiver = Callable[[Any, bytes], None]
+
+
+class Channel(asyncio.Protocol):
+    """One end of a connection. `receive` may be replaced, as after a greeting.
+
+    A receiver raises ProtocolError to end the connection.
+    """
+
+    def __init__(
+        self,
+        decoder: msgspec.json.Decoder[Any],
+        receive: Receiver,
+        *,
+        max_frame_bytes: int = MAX_MESSAGE_BYTES,
+        silence_s: int | None = None,
+    ) -> None:
+        """With `silence_s`, send heartbeats and hang up on a peer that is silent for so long."""
+        self.receive = receive
+        self.max_frame_bytes = max_frame_bytes
+        self.silent_s = 0
+        self._loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[str] = self._loop.create_future()
+        """Resolves to the reason. Use `wait_closed` where the waiter may be cancelled."""
+        self._decode = decoder.decode
+        self._silence_s = silence_s
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self._transport: asyncio.Transport | None = None
+        self._outgoing: list[bytes] = []
+        self._partial: list[bytes] = []
+        self._missing = 0
+
+    def send(self, message: msgspec.Struct, blob: bytes = b"") -> None:
+        """Queue a message. After the connection has ended this does nothing."""
+        text = _encode(message)
+        if not self._outgoing:
+            self._loop.call_soon(self.flush)
+        self._outgoing += (_LENGTHS.pack(len(text), len(blob)), text, blob)
+
+    def flush(self) -> None:
+        if self.closed.done():
+            self._outgoing.clear()
+        elif self._outgoing and self._transport is not None:
+            self._transport.write(b"".join(self._outgoing))
+            self._outgoing.clear()
+
+    def close(self, reason: str = "closed by this side") -> None:
+        """Send what is queued, then hang up."""
+        self.flush()
+        if self._end(reason) and self._transport is not None:
+            self._transport.close()
+
+    def abort(self, reason: str) -> None:
+        self._end(reason)
+        if self._transport is not None:
+            self._transport.abort()
+
+    async def wait_closed(self) -> str:
+        return await asyncio.shield(self.closed)
+
+    @property
+    def unsent_bytes(self) -> int:
+        return self._transport.get_write_buffer_size() if self._transport else 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self.closed.done():
+            transport.close()
+            return
+        self.flush()
+        if self._silence_s is not None:
+            self._heartbeat = self._loop.call_later(HEARTBEAT_S, self._beat, self._silence_s)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end(str(exc) if exc else "closed by the other side")
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_s = 0
+        if self._partial:
+            # Joining only once the frame is whole keeps a large one linear in time.
+            self._partial.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return
+            data = b"".join(self._partial)
+            self._partial.clear()
+        try:
+            self._deliver(data)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ProtocolError) as error:
+            self.abort(f"protocol error: {error}")
+
+    def _deliver(self, data: bytes) -> None:
+        start, size, ended = 0, len(data), self.closed.done
+        while start < size and not ended():
+            end = text_start = start + _LENGTHS.size
+            if end <= size:
+                text_bytes, blob_bytes = _LENGTHS.unpack_from(data, start)
+                blob_start = text_start + text_bytes
+                end = blob_start + blob_bytes
+                if end - start > self.max_frame_bytes or text_bytes > MAX_MESSAGE_BYTES:
+                    raise ProtocolError(f"a frame of {end - start} bytes is over the limit")
+            if end > size:
+                self._partial.append(data[start:])
+                self._missing = end - size
+                return
+            if text_bytes:
+                self.receive(self._decode(data[text_start:blob_start]), data[blob_start:end])
+            start = end
+
+    def _beat(self, silence_s: int) -> None:
+        # Counting beats rather than reading a clock means that a stall of our own (a suspended
+        # laptop, a throttled container) is not blamed on the peer.
+        self.silent_s += 1
+        if self.silent_s > silence_s:
+            self.abort(f"silent for {silence_s} s")
+            return
+        self._outgoing.append(_LENGTHS.pack(0, 0))
+        self.flush()
+        self._heartbeat = self._loop.call_later(HEARTBEAT_S, self._beat, silence_s)
+
+    def _end(self, reason: str) -> bool:
+        if self.closed.done():
+            return False
+        self.closed.set_result(reason)
+        self._partial.clear()
+        if self._heartbeat is not None:
+            self._heartbeat.cancel()
+        return True
+
+
+class ProtocolError(Exception):
+    """The peer sent something that it may not."""

@@ -1,0 +1,216 @@
+"""What hosts and FrontEnds say to the controller, and it to them.
+
+Both dial the controller, open with a hello, and dial again whenever the connection ends. Reports
+are whole states rather than changes, so a new controller needs no history. An upgrade mixes
+versions, so a new field has a default.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+SILENCE_S = 10
+REPORT_INTERVAL_S = 0.5
+
+
+class Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
+    pass
+
+
+class Message(Record, tag=True):
+    pass
+
+
+class Package(Record):
+    """With nothing set, the app is already in the host's app directory (an image package)."""
+
+    url: str = ""
+    sha256: str = ""
+    stored: bool = False  # the URL is the package store's, which wants the host's token
+    files: dict[str, str] = {}
+    path: str = ""  # a folder or a zip, in a local run
+
+
+class FunctionInfo(Record):
+    """A function as the host found it. Bindings keep their `%settings%` unresolved."""
+
+    name: str
+    trigger: dict[str, Any] = {}  # the trigger's binding, with lower-case keys
+    route: str = ""  # for HTTP: with its prefix and a leading slash
+    methods: list[str] = []
+    auth_level: str = ""
+    disabled: bool = False
+    error: str = ""
+
+
+class AppInfo(Record):
+    """All that the controller needs to watch an app while it sleeps."""
+
+    functions: list[FunctionInfo] = []
+    extensions: dict[str, Any] = {}  # from host.json, with overrides; lower-case keys
+
+
+class TickState(Record):
+    scheduled_s: float  # of the last Tick that this host took
+    running: bool
+
+
+class HostHello(Message):
+    token: str
+    address: str
+    port: int  # of the link
+    frontend_secret: str
+    host_secret: str
+
+
+Phase = Literal["starting", "placeholder", "loading", "ready", "failed", "draining"]
+
+
+class HostReport(Message):
+    """Follows the hello, and then every change. Counts change it at most twice a second."""
+
+    phase: Phase
+    # Kept on the instance's disk: a restarted host names them while it waits, in the phase
+    # "starting" or "placeholder", to be sent Assign again. It refuses any other app.
+    app: str = ""
+    revision: str = ""
+    # When failed: BadPackage, BadConfiguration, ImportError, DependenciesMissing, FunctionsBroken
+    # or WorkerFailed. It stays failed.
+    reason: str = ""
+    error: str = ""
+    info: AppInfo | None = None  # only in a connection's first report after loading
+    http_calls: int = 0
+    event_calls: dict[str, int] = {}  # by function: the most that ran since the last report
+    ticks: dict[str, TickState] = {}
+    trigger_errors: dict[str, str] = {}  # by function: its listener cannot reach its source
+    worker_error: str = ""  # a worker keeps crashing
+
+
+class Assign(Message):
+    namespace: str
+    app: str
+    revision: str
+    package: Package
+    settings: dict[str, str]
+    keys: dict[str, str]  # see funcyard_core.keys
+    tier: str = "ElasticPremium"
+    hostname: str = ""
+    enforce_keys: bool = True
+    cors_origins: list[str] = []
+    cors_credentials: bool = False
+    # These work in the serving revision. If one is present but broken, the host fails.
+    must_load: list[str] = []
+    warmup: bool = True
+
+
+class SetKeys(Message):
+    keys: dict[str, str]
+
+
+class Tick(Message):
+    """Run a timer. A host ignores a tick that is no later than the last one it took."""
+
+    function: str
+    scheduled_s: float
+    payload: dict[str, Any]
+
+
+class Released(Message):
+    """Answers a report of "draining": no Tick follows, so the host may exit."""
+
+
+class ChangeKey(Message):
+    """From the admin API. KeyChanged answers, after SetKeys."""
+
+    id: int
+    name: str
+    value: str | None  # None deletes
+
+
+class KeyChanged(Message):
+    id: int
+    error: str = ""
+
+
+class Inspect(Message):
+    id: int
+
+
+class ProcessInfo(Record):
+    name: str  # host, worker-0, ...
+    pid: int
+    cpu_s: float
+    cpu_percent: float  # since the last inspection
+    memory_bytes: int
+    threads: int
+    started_s: float
+    restarts: int
+    calls: int
+
+
+class FunctionStats(Record):
+    """Totals since the host started."""
+
+    calls: int
+    errors: int
+    duration_s: float
+    buckets: list[int]  # calls by duration, not cumulative: LATENCY_BUCKETS_S, then the rest
+
+
+LATENCY_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0)
+
+
+class Inspection(Message):
+    id: int
+    processes: list[ProcessInfo]
+    functions: dict[str, FunctionStats]
+
+
+class FrontEndHello(Message):
+    token: str
+    name: str
+
+
+class Demand(Message):
+    """By "namespace/app": the most requests held or in flight at once since the last report.
+
+    Sent after the hello, every REPORT_INTERVAL_S, and at once when a held backlog appears or
+    grows. An app that is left out has none.
+    """
+
+    requests: dict[str, int]
+
+
+class Endpoint(Record):
+    """An assigned instance, listed while it still loads: its host says when it is ready."""
+
+    name: str
+    # Empty while its host is not connected to the controller: keep any link that there is.
+    address: str = ""
+    port: int = 0
+    frontend_secret: str = ""
+    host_secret: str = ""
+
+
+class Route(Record):
+    app: str  # namespace/name
+    hostnames: list[str]  # lower case, each given to one app; "*" takes every other name
+    endpoints: list[Endpoint] = []  # draining instances too, until they have gone
+    starting: int = 0  # instances that should be ready soon, listed or not
+    http_concurrency: int = 16
+    # Set when no instance can come, so that requests get 503 at once. Clients see this text.
+    unavailable: str = ""
+
+
+class Routes(Message):
+    routes: list[Route]
+    removed: list[str] = []
+    complete: bool = False  # these are all the routes; the first message always is
+
+
+to_controller = msgspec.json.Decoder(
+    HostHello | HostReport | ChangeKey | Inspection | FrontEndHello | Demand
+)
+to_host = msgspec.json.Decoder(Assign | SetKeys | Tick | Released | KeyChanged | Inspect)
+to_frontend = msgspec.json.Decoder(Routes)

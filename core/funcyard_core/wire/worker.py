@@ -1,0 +1,146 @@
+"""The worker socket: what the host and a language worker say to each other.
+
+It is JSON so that a worker needs nothing beyond its language's standard library, and so cannot
+clash with an app's packages. The worker connects to the Unix socket named by FUNCYARD_SOCKET,
+says Hello once its own imports are done, is sent one Load, answers Loaded, and then takes calls.
+It exits when the socket closes. There are no heartbeats: user code may block for long.
+
+Every call ends with exactly one of: Result without `more`, End, or Failed. That holds after Cancel
+too, as soon as the function really has stopped; a worker that takes too long is restarted.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from funcyard_core.values import Kind, Value
+from funcyard_core.wire.stream import Cancel, Chunk, Credit, End, Message
+
+MAX_FRAME_BYTES = 1 << 30
+RETURN = "$return"
+# A log's level is an index into this.
+LEVELS = ("Trace", "Debug", "Information", "Warning", "Error", "Critical", "None")
+
+# Binding name, kind and length of values that lie end to end at the start of a message's blob.
+Slots = list[tuple[str, Kind, int]]
+
+
+class FunctionMetadata(Struct, rename="camel"):
+    """A function as function.json describes it.
+
+    Towards the worker, a binding's `name`, `type`, `direction`, `dataType` and `cardinality` keys
+    are spelled so, and `direction` is in lower case. From the worker any case will do.
+    """
+
+    name: str
+    bindings: list[dict[str, Any]]
+    script_file: str = ""  # absolute
+    entry_point: str = ""
+    retry: dict[str, Any] | None = None  # function.json's form, with intervals as hh:mm:ss
+    error: str = ""  # why this function alone cannot run, with file and line
+
+
+class Hello(Message, tag="hello"):
+    runtime: str  # such as "Python 3.11.7"
+
+
+class Load(Message, tag="load"):
+    app_directory: str
+    # Where the worker may install dependencies that the package lacks. An instance's workers
+    # share it, and so do the instances of a local run.
+    dependencies_directory: str
+    environment: dict[str, str]
+    # From function.json files. Used only if the app registers no functions in code.
+    functions: list[FunctionMetadata]
+    # A call's invocation id is this followed by its `id` as 12 hexadecimal digits.
+    invocation_prefix: str
+    log_level: int  # nothing below it is wanted for any function
+
+
+class Loaded(Message, tag="loaded"):
+    functions: list[FunctionMetadata]
+    error: str = ""  # why the whole app cannot run: cause, file and line, remedy
+    reason: str = ""  # with an error: ImportError or DependenciesMissing
+
+
+class Invocation(Struct, rename="camel", omit_defaults=True):
+    """What a call needs beyond an HTTP request. An absent input is null to the function."""
+
+    inputs: Slots = []
+    metadata: dict[str, Any] = {}
+    retry_count: int = 0
+    max_retry_count: int = 0
+    retry_error: str = ""
+    traceparent: str = ""  # if empty, the request's header, or else the worker makes one up
+    tracestate: str = ""
+
+
+class Invoke(Message, tag="invoke"):
+    id: int
+    function: str
+    invocation: Invocation
+
+
+class InvokeHttp(Message, tag="http"):
+    """The blob holds the invocation's inputs, then the first part of the body."""
+
+    id: int
+    function: str
+    method: str
+    url: str
+    headers: dict[str, str]
+    query: dict[str, str]
+    params: dict[str, str]
+    more: bool
+    invocation: Invocation | None
+
+
+class Result(Message, tag="result"):
+    """The blob holds the outputs, then the first part of the response's body.
+
+    With status 0 the function made no response object, and the host makes one from any plain
+    value among the outputs. Otherwise the `http` output is not among them.
+    """
+
+    id: int
+    outputs: Slots
+    status: int = 0
+    headers: list[tuple[str, str]] = []  # cookies too, as Set-Cookie
+    more: bool = False
+
+
+class Failed(Message, tag="failed"):
+    id: int
+    error: str  # type and message
+    stack: str = ""
+
+
+class Log(Message, tag="log"):
+    id: int  # 0 outside any call; a call that has ended is still named
+    function: str
+    level: int
+    message: str
+
+
+ToWorker = Load | Invoke | InvokeHttp | Chunk | End | Credit | Cancel
+FromWorker = Hello | Loaded | Result | Failed | Log | Chunk | End | Credit
+
+to_worker = msgspec.json.Decoder(ToWorker)
+from_worker = msgspec.json.Decoder(FromWorker)
+
+
+def pack(values: Iterable[tuple[str, Value]]) -> tuple[Slots, bytes]:
+    named = list(values)
+    slots = [(name, value.kind, len(value.data)) for name, value in named]
+    return slots, b"".join(value.data for _, value in named)
+
+
+def unpack(slots: Slots, blob: bytes) -> tuple[dict[str, Value], bytes]:
+    """The values by binding name, and the rest of the blob."""
+    values, start = {}, 0
+    for name, kind, length in slots:
+        values[name] = Value(kind, blob[start : start + length])
+        start += length
+    return values, blob[start:]

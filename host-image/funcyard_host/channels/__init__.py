@@ -1,0 +1,1 @@
+"""The ways in which the host talks to a language worker."""

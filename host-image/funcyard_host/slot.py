@@ -1,0 +1,101 @@
+"""The host's side of one launcher, which runs a worker process for it in another container."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class Slot:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.name = directory.name
+        self.pid: int | None = None
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        """The exit status of the current run, or of the next one."""
+        self._attached = asyncio.Event()
+        self._running = False
+        self._killed = False
+        self._run = 0
+        directory.mkdir(parents=True, exist_ok=True)
+        self._orders = self._open("orders")
+        self._events = self._open("events")
+        asyncio.get_running_loop().add_reader(self._events, self._read_events)
+
+    def _open(self, name: str) -> int:
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(self.directory / name)
+        # Opening both ways never waits for the launcher, and outlives its restarts.
+        return os.open(self.directory / name, os.O_RDWR | os.O_NONBLOCK)
+
+    async def attached(self) -> None:
+        await self._attached.wait()
+
+    def start(
+        self, command: Sequence[str] | None, environment: Mapping[str, str], cwd: Path | None = None
+    ) -> None:
+        """Run `command` or, with None, the worker that the launcher's image names."""
+        # Arguments are visible to every process, so only what a shell cannot export goes there.
+        lines = [f"cd {shlex.quote(str(cwd))} || exit 1"] if cwd else []
+        unusual = []
+        for name, value in environment.items():
+            if _SHELL_NAME.fullmatch(name):
+                lines.append(f"export {name}={shlex.quote(value)}")
+            else:
+                unusual.append(f"{name}={value}")
+        prefix = shlex.join(["env", "--", *unusual]) if unusual else ""
+        lines.append(f"exec {prefix} " + (shlex.join(command) if command else '"$@"'))
+        script = self.directory / "start"
+        script.touch(mode=0o600)
+        script.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        self._run += 1
+        self._running, self._killed = True, False
+        os.write(self._orders, b"%d\n" % self._run)
+
+    def kill(self) -> None:
+        """End the worker and the processes that it started."""
+        self._killed = True
+        if self.pid is None:
+            return
+        with contextlib.suppress(psutil.Error):
+            worker = psutil.Process(self.pid)
+            for process in (worker, *worker.children(recursive=True)):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+
+    async def clear(self) -> int | None:
+        """End the current run, if there is one, and return its exit status."""
+        if self._running:
+            self.kill()
+            await asyncio.wait([self.exited])
+        if not self.exited.done():
+            return None
+        status = self.exited.result()
+        self.exited = asyncio.get_running_loop().create_future()
+        return status
+
+    def _read_events(self) -> None:
+        # Each line is one short write, and a pipe holds no more than this, so lines come whole.
+        for line in os.read(self._events, 1 << 16).decode(errors="replace").splitlines():
+            match line.split():
+                case ["ready"]:
+                    self._attached.set()
+                    self._ended(137)  # a new launcher: the container was killed, worker and all
+                case ["started", run, pid] if run == str(self._run) and pid.isdecimal():
+                    self.pid = int(pid)
+                    if self._killed:
+                        self.kill()
+                case ["exited", run, status] if run == str(self._run) and status.isdecimal():
+                    self._ended(int(status))
+
+    def _ended(self, status: int) -> None:
+        if self._running:
+            self._running, self.pid = False, None
+            self.exited.set_result(status)

@@ -1,0 +1,1 @@
+"""The operator: runs the controller on Kubernetes, with pods as its instances."""
