@@ -1,0 +1,44 @@
+# Each target does its own set-up. It needs Python 3.11 or later, Node and make.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTHON_READY := .venv/.installed
+NODE_READY := node_modules/.installed
+
+.PHONY: run test lint bench kind setup constraints
+
+run: $(PYTHON_READY)
+	$(BIN)/funcyard start examples/hello
+
+test: setup
+	$(BIN)/pytest -q -n 2 --dist loadscope $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npx eslint .
+	npx tsc
+
+bench: setup
+	$(BIN)/uv pip install -q -p .venv -c constraints.txt --group bench
+	$(BIN)/python -m benchmarks.warm_http $(BENCH_ARGS)
+
+kind: setup
+	.ci/kind
+
+setup: $(PYTHON_READY) $(NODE_READY)
+
+constraints: $(PYTHON_READY)
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --group bench --universal \
+		--python-version 3.11 --no-header --no-annotate -o constraints.txt
+
+$(PYTHON_READY): pyproject.toml constraints.txt
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install -q uv; }
+	$(BIN)/uv pip install -q -p .venv --compile-bytecode -c constraints.txt \
+		-e '.[operator,packages]' --group dev
+	touch $@
+
+$(NODE_READY): package-lock.json
+	npm ci --silent
+	touch $@
