@@ -1,0 +1,26 @@
+"""What differs between a cluster's controller and a laptop's."""
+
+from dataclasses import dataclass, field
+
+from funcyard_core.resources import FunctionPlanSpec
+
+
+@dataclass(frozen=True)
+class Options:
+    domain: str = "localhost"  # an app answers at <app>.<namespace>.<domain>
+    url_scheme: str = "http"  # these two only shape status.url
+    url_port: int | None = None
+    enforce_keys: bool = True
+    lone_app_takes_any_host: bool = False
+    # Where a host fetches a `stored` package: a template with {namespace}, {app} and {sha256}.
+    stored_package_url: str = ""
+    # The plan "default" of a namespace that has none. It lasts only while an app uses it.
+    implicit_plan: FunctionPlanSpec = field(
+        default_factory=lambda: FunctionPlanSpec(minimum_instances=0)
+    )
+    # False where every instance ends with the controller, so that nothing is left to wait for.
+    instances_outlive_controller: bool = True
+    # For a host to connect: it covers scheduling and image pulls.
+    start_timeout_s: float = 600
+    # For a host to load its app: it covers downloading the package and installing dependencies.
+    load_timeout_s: float = 900
