@@ -1,0 +1,59 @@
+"""The command's frame. Modules of commands import what is slow only once a command runs."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from funcyard_cli import commands
+from funcyard_cli.errors import CommandError
+from funcyard_cli.options import Kubeconfig, KubeContext, Namespace
+from funcyard_cli.output import error
+from funcyard_core.errors import AppConfigError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    # Rich takes longer to import than all the rest, and its tracebacks may show secrets.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.add_typer(commands.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("funcyard", version("funcyard"))
+        raise typer.Exit
+
+
+@app.callback()
+def funcyard(
+    namespace: Namespace = None,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run Azure Functions apps, unmodified, on a laptop or on any Kubernetes."""
+    # As with kubectl, these may come before the command, whose own options then find them here.
+    for name, value in {"NAMESPACE": namespace, "CONTEXT": context, "CONFIG": kubeconfig}.items():
+        if value is not None:
+            os.environ[f"FUNCYARD_KUBE_{name}"] = value
+
+
+def main() -> None:
+    try:
+        app(prog_name="funcyard")
+    except (CommandError, AppConfigError) as failure:
+        error(str(failure))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Showing the JSON lines that funcyard's processes log."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from funcyard_cli.output import styled
+
+_LEVELS = {
+    "Trace": ("trace", "dim"),
+    "Debug": ("debug", "dim"),
+    "Warning": ("warn", "yellow"),
+    "Error": ("error", "red"),
+    "Critical": ("fatal", "red"),
+}
+
+
+def parse(line: str) -> dict[str, Any]:
+    """A line's fields. Any other text, such as a worker's own output, becomes the message."""
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    if isinstance(record, dict) and record.keys() >= {"time", "level", "message"}:
+        return record
+    return {"message": line.rstrip("\r\n")}
+
+
+def render(record: Mapping[str, Any]) -> str:
+    """`12:00:01.250 info  orders-x7k2p hello 1f0c9a2e  Text`, in local time."""
+    label, style = _LEVELS.get(str(record.get("level")), ("info", None))
+    origin = [record.get("instance") or record.get("app"), record.get("function")]
+    # Invocation ids differ at their ends.
+    origin.append(str(record.get("invocationId") or "")[-8:])
+    source = " ".join(str(part) for part in origin if part)
+    message = str(record.get("message", "")).rstrip().replace("\n", "\n    ")
+    return (
+        f"{styled(_clock(record.get('time')), 'dim')} {styled(label.ljust(5), style)} "
+        f"{styled(source + '  ', 'cyan') if source else ''}{styled(message, style)}"
+    )
+
+
+def _clock(time: object) -> str:
+    try:
+        moment = datetime.fromisoformat(str(time)).astimezone()
+    except (ValueError, OverflowError):
+        moment = datetime.now()
+    return moment.time().isoformat("milliseconds")
