@@ -1,0 +1,133 @@
+"""What every listening trigger does, whatever its source."""
+
+import asyncio
+import contextlib
+import logging
+import random
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.service import spawn
+from funcyard_core.sources.base import Listener
+
+log = logging.getLogger("funcyard.sources")
+
+MAX_ATTEMPTS = 5
+LONGEST_RETRY_S = 2.0
+
+
+async def pause(seconds: float | None, *events: asyncio.Event) -> None:
+    """Wait that long, or until one of the events is set."""
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+class Running:
+    """The events that one trigger has taken and not yet settled."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._fell = asyncio.Event()
+        self._awaited = 0
+        self._error = ""
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if len(self._tasks) <= self._awaited:
+            self._fell.set()
+
+    async def at_most(self, count: int) -> None:
+        self._awaited = count
+        while len(self._tasks) > count:
+            self._fell.clear()
+            await self._fell.wait()
+
+    def report(self, error: str) -> None:
+        if error != self._error:
+            self._error = error
+            self.listener.report(error)
+
+    async def repeat(self, step: Callable[[], Awaitable[None]]) -> None:
+        """Take steps, through any failure, until told to stop. Then wait for what they started."""
+        delay_s = 0.1
+        try:
+            while not self.listener.stopping.is_set():
+                try:
+                    await step()
+                    self.report("")
+                    delay_s = 0.1
+                    continue
+                except SourceUnavailable as error:
+                    self.report(str(error))
+                except Exception as error:
+                    log.exception("A trigger failed, and will go on listening")
+                    self.report(f"The trigger failed with {type(error).__name__}; see the log.")
+                await pause(delay_s * random.uniform(0.8, 1.2), self.listener.stopping)
+                delay_s = min(delay_s * 2, LONGEST_RETRY_S)
+            await self.at_most(0)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+
+    async def settle(self, action: Callable[[], Awaitable[object]], patience_s: float) -> None:
+        """Record an event's outcome, through an outage. Failing that, the event will run again."""
+        failed_s = 0.0
+        while True:
+            try:
+                await action()
+                return
+            except SourceUnavailable as error:
+                self.report(str(error))
+                # An instance that is leaving must not wait long for a source that is gone.
+                if failed_s >= (5 if self.listener.stopping.is_set() else patience_s):
+                    log.warning("An event could not be settled, and will run again. %s", error)
+                    return
+            await asyncio.sleep(0.5)
+            failed_s += 0.5
+
+
+class Heartbeat:
+    """Renews a lease several times in its term, and soon again after a failure.
+
+    An idle one is a timer and no task, since most events end long before their first renewal.
+    """
+
+    def __init__(self, lease_s: float, renew: Callable[[], Awaitable[object]]) -> None:
+        self._interval_s = lease_s / 5
+        self._renew = renew
+        self._stopped = False
+        self._schedule(self._interval_s)
+
+    def _schedule(self, delay_s: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(delay_s, lambda: spawn(self._beat()))
+
+    async def _beat(self) -> None:
+        delay_s = min(self._interval_s, 1)
+        try:
+            with contextlib.suppress(SourceUnavailable):
+                await self._renew()
+                delay_s = self._interval_s
+        finally:
+            if not self._stopped:
+                self._schedule(delay_s)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped = True
+        self._timer.cancel()

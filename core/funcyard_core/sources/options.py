@@ -1,0 +1,61 @@
+"""Reading a binding's properties, its part of host.json and its connection setting."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar, cast
+
+from funcyard_core.config import Settings, integer
+from funcyard_core.errors import AppConfigError
+from funcyard_core.sources.base import Binding, SourceContext
+
+T = TypeVar("T")
+
+# With a poll's delay on top, a dead instance's events are running again within a minute.
+DEFAULT_LEASE_S = 45
+
+
+def required(binding: Binding, name: str) -> str:
+    if value := str(binding.get(name.lower(), "")).strip():
+        return value
+    raise AppConfigError(f"The {binding['type']} binding has no {name}. Give it one.")
+
+
+def number(binding: Binding, name: str, default: int, low: int = 1) -> int:
+    what = f"The {binding['type']} binding's {name}"
+    return integer(binding.get(name.lower(), default), what, low)
+
+
+class HostOptions:
+    """One section of `extensions` in host.json."""
+
+    def __init__(self, context: SourceContext, section: str) -> None:
+        self._section = section
+        self._values = context.extensions.get(section.lower()) or {}
+        if not isinstance(self._values, Mapping):
+            raise AppConfigError(f"extensions.{section} in host.json must be an object.")
+
+    def get(self, name: str, default: Any) -> Any:
+        value = self._values.get(name.lower())
+        return default if value is None else value
+
+    def describe(self, name: str) -> str:
+        return f"extensions.{self._section}.{name} in host.json"
+
+    def number(self, name: str, default: int, low: int = 1, high: int = 2**31 - 1) -> int:
+        return integer(self.get(name, default), self.describe(name), low, high)
+
+
+def connection_string(settings: Settings, name: str) -> str | None:
+    return settings.get(f"ConnectionStrings:{name}") or settings.get(name) or None
+
+
+def lease_s(context: SourceContext) -> int:
+    """How long an event stays an instance's own after that instance's last sign of life."""
+    name = "FUNCYARD_LEASE_SECONDS"
+    return integer(context.settings.get(name, DEFAULT_LEASE_S), f"The app setting {name}", 2, 3600)
+
+
+def shared(context: SourceContext, key: Hashable, make: Callable[[], T]) -> T:
+    """One for the whole app. If it has `aclose`, that is called when the app is closed."""
+    if key not in context.shared:
+        context.shared[key] = make()
+    return cast(T, context.shared[key])

@@ -1,0 +1,1 @@
+"""Storage queues, blobs and tables, over their REST API."""

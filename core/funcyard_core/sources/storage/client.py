@@ -1,0 +1,152 @@
+"""Signed requests to one service of one storage account.
+
+This stands in for Microsoft's SDK, whose import would delay a waking app and whose pipeline is
+too costly for a controller that polls every sleeping app each second.
+"""
+
+import asyncio
+import base64
+import hmac
+import re
+from collections.abc import Container, Mapping
+from email.utils import formatdate, parsedate_to_datetime
+from urllib.parse import quote, urlencode
+from xml.etree import ElementTree
+
+from yarl import URL
+
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.sources.base import SourceContext
+from funcyard_core.sources.options import shared
+from funcyard_core.sources.storage.account import Account, Service, find_account
+from funcyard_core.sources.storage.identity import Tokens
+from funcyard_core.sources.storage.transport import Reply, ReplyTooLarge, Transport
+
+_VERSIONS = {"blob": "2021-12-02", "queue": "2021-12-02", "table": "2020-12-06"}
+_SIGNED_HEADERS = (
+    "Content-Encoding", "Content-Language", "Content-Length", "Content-MD5", "Content-Type", "Date",
+    "If-Modified-Since", "If-Match", "If-None-Match", "If-Unmodified-Since", "Range",
+)  # fmt: skip
+_RETRY_DELAYS_S = (0.1, 0.5, 1.5, 3.0, 5.0)
+_PASSING = (408, 429, 500, 502, 503, 504)
+_REMEDIES = {
+    401: "Check the identity's tenant.",
+    403: "Check the connection's key or signature, or the identity's role on the account.",
+}
+
+
+class StorageClient:
+    def __init__(self, account: Account, context: SourceContext) -> None:
+        self.account = account
+        self._transport = shared(context, Transport, lambda: Transport(context))
+        self._tokens = Tokens(account, context, self._transport)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] = {},
+        *,
+        headers: Mapping[str, str] = {},
+        body: bytes | None = None,
+        allow: Container[int] = (),
+        retry: bool = False,
+        limit: int = 1 << 20,
+        timeout_s: float = 10,
+    ) -> Reply:
+        """Raises SourceUnavailable unless the status is a success, or one that is allowed."""
+        if {".", ".."} & set(path.split("/")):
+            # A name may come from a caller, and servers and proxies resolve these.
+            raise ValueError("A name in Storage cannot have . or .. between its slashes.")
+        for delay_s in (*_RETRY_DELAYS_S, None) if retry else (None,):
+            try:
+                url, signed = await self._sign(method, path, query, headers, body)
+                reply = await self._transport.send(
+                    method, url, signed, body, limit=limit, timeout_s=timeout_s
+                )
+            except SourceUnavailable as error:
+                if delay_s is None or isinstance(error, ReplyTooLarge):
+                    raise self.failure(f"cannot be read or written: {error}.") from None
+            else:
+                if delay_s is None or reply.status not in _PASSING:
+                    break
+            await asyncio.sleep(delay_s)
+        if reply.status < 300 or reply.status in allow:
+            return reply
+        remedy = _REMEDIES.get(reply.status, "")
+        raise self.failure(f"answered {reply.status} {error_code(reply)}".strip() + f". {remedy}")
+
+    def failure(self, what: str) -> SourceUnavailable:
+        service, setting = self.account.service.title(), self.account.setting
+        return SourceUnavailable(f"{service} storage at the connection {setting!r} {what}".strip())
+
+    def parse(self, reply: Reply) -> ElementTree.Element:
+        try:
+            text = reply.body.decode("utf-8-sig")
+            # Storage declares no entities, and they could expand far past the reply's limit.
+            if "<!DOCTYPE" not in text:
+                return ElementTree.fromstring(text)
+        except (ElementTree.ParseError, UnicodeDecodeError):
+            pass
+        raise self.failure("does not answer as Storage does. Check its endpoint.")
+
+    def url(self, path: str) -> str:
+        return self.account.url + "/" + quote(path, safe="/$()',=")
+
+    async def _sign(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object],
+        headers: Mapping[str, str],
+        body: bytes | None,
+    ) -> tuple[URL, dict[str, str]]:
+        account = self.account
+        parts = filter(None, (urlencode(query, quote_via=quote), account.signature))
+        url = URL(f"{self.url(path)}?{'&'.join(parts)}", encoded=True)
+        signed = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _VERSIONS[account.service]}
+        signed.update(headers)
+        if body:
+            signed["Content-Length"] = str(len(body))
+        if account.key:
+            signed["Authorization"] = shared_key(account, method, url.raw_path, query, signed)
+        elif not account.signature:
+            signed["Authorization"] = f"Bearer {await self._tokens.get()}"
+        return url, signed
+
+
+def shared_key(
+    account: Account,
+    method: str,
+    raw_path: str,
+    query: Mapping[str, object],
+    headers: Mapping[str, str],
+) -> str:
+    resource = f"/{account.name}{raw_path}"
+    if account.service == "table":
+        lines = [method, "", headers.get("Content-Type", ""), headers["x-ms-date"], resource]
+    else:
+        lines = [
+            method,
+            *(headers.get(name, "") for name in _SIGNED_HEADERS),
+            *(f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("x-ms-")),
+            resource,
+            *(f"{name}:{query[name]}" for name in sorted(query)),
+        ]
+    digest = hmac.digest(account.key, "\n".join(lines).encode(), "sha256")
+    return f"SharedKey {account.name}:{base64.b64encode(digest).decode()}"
+
+
+def error_code(reply: Reply) -> str:
+    """Such as QueueNotFound. Nothing else of a reply is repeated: it may quote the request."""
+    code = reply.headers.get("x-ms-error-code", "")
+    return code if re.fullmatch(r"[A-Za-z0-9]{1,64}", code) else ""
+
+
+def iso_time(http_date: str | None) -> str | None:
+    return parsedate_to_datetime(http_date).isoformat() if http_date else None
+
+
+def open_client(context: SourceContext, connection: object, service: Service) -> StorageClient:
+    account = find_account(context.settings, connection, service)
+    return shared(context, account, lambda: StorageClient(account, context))

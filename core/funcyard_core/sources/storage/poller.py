@@ -1,0 +1,130 @@
+"""Taking a Storage queue's messages in batches, for the queue trigger and the blob trigger."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.sources.base import Listener, SourceContext
+from funcyard_core.sources.listening import Heartbeat, Running, log, pause
+from funcyard_core.sources.options import lease_s, shared
+from funcyard_core.sources.storage.queue_client import Message, Queue
+
+SHORTEST_POLL_S = 0.1
+LONGEST_POLL_S = 1.0
+
+
+class Unreadable(Exception):
+    """No further attempt could make an event of this message."""
+
+
+@dataclass(frozen=True)
+class Polling:
+    batch_size: int
+    threshold: int  # a batch is fetched whenever no more than this many are running
+    max_attempts: int
+    longest_poll_s: float = LONGEST_POLL_S
+    retry_delay_s: int = 0
+
+
+def _sleepers(context: SourceContext, queue: Queue) -> set[asyncio.Event]:
+    return shared(context, (queue.client.account.url, queue.name), set)
+
+
+def wake_pollers(context: SourceContext, queue: Queue) -> None:
+    for sent in context.shared.get((queue.client.account.url, queue.name), ()):
+        sent.set()
+
+
+class Poller:
+    def __init__(
+        self,
+        context: SourceContext,
+        queue: Queue,
+        polling: Polling,
+        listener: Listener,
+        run: Callable[[Message], Awaitable[bool]],
+        poison: Callable[[Message], Awaitable[None]] | None,
+    ) -> None:
+        self._context, self._queue, self._polling = context, queue, polling
+        self._run, self._poison = run, poison
+        self._stopping = listener.stopping
+        self._lease_s = lease_s(context)
+        self._running = Running(listener)
+        self._held: dict[str, Message] = {}
+        self._sent = asyncio.Event()
+        self._delay_s = SHORTEST_POLL_S
+
+    async def listen(self) -> None:
+        _sleepers(self._context, self._queue).add(self._sent)
+        try:
+            await self._running.repeat(self._poll)
+        finally:
+            _sleepers(self._context, self._queue).discard(self._sent)
+
+    async def _poll(self) -> None:
+        await self._running.at_most(self._polling.threshold)
+        if self._stopping.is_set():
+            return
+        self._sent.clear()
+        messages = await self._queue.receive(self._polling.batch_size, self._lease_s)
+        self._running.report("")
+        for message in messages:
+            if held := self._held.get(message.id):
+                # Its lease lapsed in an outage while it ran here. Carry on under the new one.
+                held.pop_receipt = message.pop_receipt
+            else:
+                self._held[message.id] = message
+                self._running.start(self._handle(message))
+        if messages:
+            self._delay_s = SHORTEST_POLL_S
+            return
+        longest_s = self._polling.longest_poll_s
+        delay_s = min(self._delay_s * random.uniform(0.8, 1.2), longest_s)
+        await pause(delay_s, self._sent, self._stopping)
+        self._delay_s = min(self._delay_s * 2, longest_s)
+
+    async def _handle(self, message: Message) -> None:
+        queue = self._queue
+        try:
+            # Being fetched used up an attempt, so a message on its last one is run even now.
+            if self._stopping.is_set() and message.dequeue_count < self._polling.max_attempts:
+                delay_s: int | None = 0
+            else:
+                with Heartbeat(self._lease_s, lambda: queue.hide(message, self._lease_s)):
+                    delay_s = await self._attempt(message)
+            if delay_s is None:
+                await self._running.settle(lambda: queue.delete(message), 2 * self._lease_s)
+                return
+        finally:
+            del self._held[message.id]
+        # No longer held, so that a poll which sees it again runs it again.
+        with contextlib.suppress(SourceUnavailable):  # then the lease lapses instead
+            await queue.hide(message, delay_s)
+        self._sent.set()
+
+    async def _attempt(self, message: Message) -> int | None:
+        """Seconds until the message's next attempt, or None when it is finished with."""
+        attempts_left = self._polling.max_attempts - message.dequeue_count
+        try:
+            if (attempts_left >= 0 or self._poison is None) and await self._run(message):
+                return None
+            reason = f"used its {self._polling.max_attempts} attempts"
+        except Unreadable as error:
+            attempts_left, reason = 0, str(error)
+        except SourceUnavailable as error:
+            self._running.report(str(error))
+            return self._lease_s
+        if self._poison is None:
+            return 600  # a poison queue has none of its own; Azure waits this long too
+        if attempts_left > 0:
+            return self._polling.retry_delay_s
+        try:
+            await self._poison(message)
+        except SourceUnavailable as error:
+            self._running.report(str(error))
+            return self._lease_s
+        log.warning("Message %s of %s %s: it is poison now", message.id, self._queue.name, reason)
+        return None

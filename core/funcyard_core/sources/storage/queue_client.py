@@ -1,0 +1,107 @@
+"""One Storage queue, and the lease on a message taken from it."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+from xml.sax.saxutils import escape
+
+from funcyard_core.errors import AppConfigError
+from funcyard_core.sources.storage.client import StorageClient
+
+MAX_BATCH = 32
+MAX_MESSAGE_BYTES = 64 << 10
+# Escaping can make six characters of one.
+_REPLY_BYTES_A_MESSAGE = 6 * MAX_MESSAGE_BYTES + 1024
+
+
+@dataclass(slots=True)
+class Message:
+    id: str
+    text: str
+    dequeue_count: int
+    pop_receipt: str
+    times: tuple[str | None, ...]  # of insertion, of expiry, and when it is next visible
+    # Each renewal replaces the pop receipt, so nothing else may use it meanwhile.
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+def checked_name(name: str, kind: str) -> str:
+    """Queues and containers are named by the same rule."""
+    if not (3 <= len(name) <= 63 and re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name)):
+        raise AppConfigError(
+            f"{name[:80]!r} cannot name a {kind}. Use 3 to 63 lower-case letters, digits and "
+            "single hyphens, with no hyphen at either end."
+        )
+    return name
+
+
+class Queue:
+    """A queue that does not exist is an empty one, until something is sent to it."""
+
+    def __init__(self, client: StorageClient, name: str) -> None:
+        self.client = client
+        self.name = checked_name(name.lower(), "queue")
+        self._messages = f"{self.name}/messages"
+
+    async def count(self) -> int:
+        """Hidden messages too."""
+        reply = await self.client.request("GET", self.name, {"comp": "metadata"}, allow=[404])
+        count = reply.headers.get("x-ms-approximate-messages-count", "")
+        if reply.status == 404 and "x-ms-request-id" in reply.headers:
+            return 0
+        if not re.fullmatch(r"[0-9]{1,15}", count):
+            raise self.client.failure("does not answer as Storage does. Check its endpoint.")
+        return int(count)
+
+    async def has_visible(self) -> bool:
+        reply = await self.client.request("GET", self._messages, {"peekonly": "true"}, allow=[404])
+        return reply.status != 404 and b"<MessageId>" in reply.body
+
+    async def receive(self, count: int, lease_s: int) -> list[Message]:
+        reply = await self.client.request(
+            "GET",
+            self._messages,
+            {"numofmessages": count, "visibilitytimeout": lease_s},
+            allow=[404],
+            limit=count * _REPLY_BYTES_A_MESSAGE,
+        )
+        if reply.status == 404:
+            return []
+        return [
+            Message(
+                node.findtext("MessageId", ""),
+                node.findtext("MessageText", ""),
+                int(node.findtext("DequeueCount", "1")),
+                node.findtext("PopReceipt", ""),
+                tuple(map(node.findtext, ("InsertionTime", "ExpirationTime", "TimeNextVisible"))),
+            )
+            for node in self.client.parse(reply)
+        ]
+
+    async def send(self, text: str, *, retry: bool = True) -> None:
+        escaped = escape(text, {"\r": "&#13;"})
+        body = f"<QueueMessage><MessageText>{escaped}</MessageText></QueueMessage>".encode()
+        request, headers = self.client.request, {"Content-Type": "application/xml"}
+        reply = await request(
+            "POST", self._messages, headers=headers, body=body, allow=[404], retry=retry
+        )
+        if reply.status == 404:
+            await request("PUT", self.name, allow=[409], retry=retry)
+            await request("POST", self._messages, headers=headers, body=body, retry=retry)
+
+    async def hide(self, message: Message, seconds: int) -> None:
+        await self._change("PUT", message, {"visibilitytimeout": seconds})
+
+    async def delete(self, message: Message) -> None:
+        await self._change("DELETE", message, {})
+
+    async def _change(self, method: str, message: Message, query: dict[str, object]) -> None:
+        async with message.lock:
+            # A refusal means that the message is gone, or that its lease has passed to another.
+            reply = await self.client.request(
+                method,
+                f"{self._messages}/{message.id}",
+                query | {"popreceipt": message.pop_receipt},
+                allow=[400, 404],
+            )
+            message.pop_receipt = reply.headers.get("x-ms-popreceipt", message.pop_receipt)

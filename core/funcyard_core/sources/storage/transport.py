@@ -1,0 +1,92 @@
+"""One app's HTTP connections: guarded, never redirected or proxied, and with bounded replies."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.sources import network
+from funcyard_core.sources.base import SourceContext
+
+# Azure's load balancers forget a connection after four idle minutes.
+_KEEP_ALIVE_S = 60
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Transport:
+    def __init__(self, context: SourceContext) -> None:
+        self._context = context
+        self._session: aiohttp.ClientSession | None = None
+
+    def _socket(self, found: aiohttp.AddrInfoType) -> socket.socket:
+        # Every dial comes through here, whether the URL held a name or a literal address.
+        family, type, protocol, _, address = found
+        network.check(self._context, str(address[0]))
+        return socket.socket(family, type, protocol)
+
+    def _open(self) -> aiohttp.ClientSession:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                # With a limit, a lease's renewal could wait behind a hundred large blobs.
+                limit=0,
+                socket_factory=self._socket,
+                keepalive_timeout=_KEEP_ALIVE_S,
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=network.CONNECT_S),
+            auto_decompress=False,
+            skip_auto_headers=("Accept-Encoding", "Content-Type"),
+        )
+        return self._session
+
+    async def send(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        *,
+        limit: int,
+        timeout_s: float,
+    ) -> Reply:
+        """Raises SourceUnavailable with the bare cause. Each megabyte moved earns more time."""
+        session = self._session or self._open()
+        try:
+            async with (
+                asyncio.timeout(timeout_s + (len(body or b"") >> 20)) as timeout,
+                session.request(
+                    method,
+                    url,
+                    headers=headers,
+                    data=body,
+                    allow_redirects=False,
+                    ssl=network.tls_context() if url.scheme == "https" else True,
+                ) as response,
+            ):
+                chunks, size = [], 0
+                async for chunk in response.content.iter_any():
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    if max(size, response.content_length or 0) > limit:
+                        raise ReplyTooLarge(f"its reply is over the limit of {limit >> 10} KiB")
+                    timeout.reschedule((timeout.when() or 0) + len(chunk) / 2**20)
+                return Reply(response.status, response.headers, b"".join(chunks))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise SourceUnavailable(network.cause(error)) from None
+
+    async def aclose(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+
+class ReplyTooLarge(SourceUnavailable):
+    """Asking again would not help."""

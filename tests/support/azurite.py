@@ -1,0 +1,37 @@
+"""Azurite on free ports: `with Azurite(directory) as azurite: azurite.connection_string`."""
+
+from pathlib import Path
+
+from funcyard_core.sources.storage.account import EMULATOR_ACCOUNT, EMULATOR_KEY
+from tests.support.servers import Server, free_ports
+
+PROGRAM = Path(__file__).parents[2] / "node_modules/.bin/azurite"
+SERVICES = ("blob", "queue", "table")
+
+
+class Azurite(Server):
+    """Its data outlives `stop`, but not `kill`: it writes to disk only every few seconds."""
+
+    def __init__(self, directory, host="127.0.0.1", *, in_memory=False, options=()):
+        super().__init__(directory, host, free_ports(3, host))
+        storage = ["--inMemoryPersistence"] if in_memory else ["--location", self.directory]
+        self.options = [*storage, *options]
+        self.scheme = "https" if "--cert" in options else "http"
+
+    def command(self):
+        command = [PROGRAM, "--silent", "--disableTelemetry", "--skipApiVersionCheck"]
+        for service, port in zip(SERVICES, self.ports, strict=True):
+            command += [f"--{service}Host", self.host, f"--{service}Port", str(port)]
+        return [*command, "--disableProductStyleUrl", *self.options]
+
+    def endpoint(self, service):
+        port = self.ports[SERVICES.index(service)]
+        return f"{self.scheme}://{self.host}:{port}/{EMULATOR_ACCOUNT}"
+
+    @property
+    def connection_string(self):
+        endpoints = (f"{service.title()}Endpoint={self.endpoint(service)}" for service in SERVICES)
+        return (
+            f"DefaultEndpointsProtocol={self.scheme};AccountName={EMULATOR_ACCOUNT};"
+            f"AccountKey={EMULATOR_KEY};{';'.join(endpoints)}"
+        )

@@ -1,0 +1,78 @@
+"""A server process that a test starts, kills and starts again on the same ports and data."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+
+def free_ports(count, host="127.0.0.1"):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((host, 0))) for _ in range(count)]
+        return [listening.getsockname()[1] for listening in sockets]
+
+
+class Server:
+    """Subclasses give `command`, and the `ports` that are open once it is ready."""
+
+    def __init__(self, directory, host, ports):
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.host, self.ports = host, ports
+        self.environment = {}
+        self.process = None
+
+    def command(self):
+        raise NotImplementedError
+
+    def ready(self):
+        try:
+            for port in self.ports:
+                socket.create_connection((self.host, port), timeout=1).close()
+        except OSError:
+            return False
+        return True
+
+    def start(self):
+        log = self.directory / "output.log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.command(),
+                cwd=self.directory,
+                env=os.environ | self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + 120
+        while not self.ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text()}")
+            time.sleep(0.05)
+        return self
+
+    def stop(self):
+        """In good order, so that a later start finds the data."""
+        if self.process is not None:
+            self.process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(30)
+            self.kill()
+
+    def kill(self):
+        if self.process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.process = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
