@@ -1,8 +1,11 @@
 """What every long-running process has: JSON logs, metrics, health checks and background tasks."""
 
 import asyncio
+import contextlib
+import gc
 import logging
 import os
+import resource
 import signal
 import sys
 import time
@@ -42,6 +45,16 @@ def configure_logging() -> None:
     # Libraries log URLs and headers at their lower levels, and those may hold secrets.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("funcyard").setLevel(os.environ.get("FUNCYARD_LOG_LEVEL", "INFO").upper())
+
+
+def tune_process() -> None:
+    """Call once start-up is done, in a process that carries requests."""
+    # Requests make many short-lived objects and few cycles, so the default collects for nothing.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS names a limit that it will not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def spawn(coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

@@ -81,6 +81,11 @@ class Channel(asyncio.Protocol):
         return await asyncio.shield(self.closed)
 
     @property
+    def connected(self) -> bool:
+        """Whether it ever was."""
+        return self._transport is not None
+
+    @property
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0
 

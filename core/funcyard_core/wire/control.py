@@ -12,6 +12,7 @@ from msgspec import Struct
 
 SILENCE_S = 10
 REPORT_INTERVAL_S = 0.5
+MAX_BODY_BYTES = 100 << 20
 
 
 class Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
@@ -199,6 +200,7 @@ class Route(Record):
     endpoints: list[Endpoint] = []  # draining instances too, until they have gone
     starting: int = 0  # instances that should be ready soon, listed or not
     http_concurrency: int = 16
+    max_body_bytes: int = MAX_BODY_BYTES  # the app's FUNCTIONS_REQUEST_BODY_SIZE_LIMIT
     # Set when no instance can come, so that requests get 503 at once. Clients see this text.
     unavailable: str = ""
 

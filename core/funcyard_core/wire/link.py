@@ -1,10 +1,14 @@
 """The link: one connection from a FrontEnd to a host, carrying all their requests."""
 
+from typing import Annotated
+
 import msgspec
 
 from funcyard_core.wire.stream import Cancel, Chunk, Credit, End, Message
 
 SILENCE_S = 15
+# Names and values together, each way. Even fully escaped they fit a frame, beside a chunk.
+MAX_HEADER_BYTES = 64 << 10
 MAX_FRAME_BYTES = 1 << 20
 
 
@@ -25,7 +29,7 @@ class Request(Message, tag="request"):
 
 class Response(Message, tag="response"):
     id: int
-    status: int
+    status: Annotated[int, msgspec.Meta(ge=200, le=999)]
     headers: list[tuple[str, str]]
     more: bool = False
 

@@ -1,0 +1,122 @@
+"""Checking and unpacking an app's package. Every route that a zip can take ends here."""
+
+import shutil
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+MAX_ZIP_BYTES = 1 << 30
+MAX_UNPACKED_BYTES = 4 << 30
+MAX_FILES = 200_000
+_MAX_LINK_BYTES = 4096
+
+
+class BadPackage(Exception):
+    """The text is for users."""
+
+
+def check_zip(source: Path | IO[bytes]) -> None:
+    """Refuse, from its directory alone, a zip that `unpack_zip` would refuse."""
+    with _opened(source) as archive:
+        _entries(archive)
+
+
+def unpack_zip(source: Path | IO[bytes], directory: Path) -> None:
+    with _opened(source) as archive:
+        files, links = _entries(archive)
+        folders = {path if entry.is_dir() else path.parent for path, entry in files.items()}
+        for folder in folders | {path.parent for path in links}:
+            (directory / folder).mkdir(parents=True, exist_ok=True)
+        for path, entry in files.items():
+            if entry.is_dir():
+                continue
+            # zipfile stops at the declared size and checks the CRC, so the limit holds.
+            with archive.open(entry) as reader, (directory / path).open("wb") as writer:
+                shutil.copyfileobj(reader, writer)
+            if entry.external_attr >> 16 & 0o111:
+                (directory / path).chmod(0o755)
+        # Links come last, so that nothing is written through one.
+        for path, target in links.items():
+            (directory / path).unlink(missing_ok=True)
+            (directory / path).symlink_to(target)
+
+
+def write_files(files: Mapping[str, str], directory: Path) -> None:
+    try:
+        for name, text in files.items():
+            path = directory / _inside(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode())
+    except OSError as error:
+        raise BadPackage(f"The file {name!r} cannot be written: {error.strerror}.") from None
+
+
+@contextmanager
+def _opened(source: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise BadPackage(
+            f"The package is not a usable zip ({error}). Zip the app's folder again, with "
+            "host.json at the top."
+        ) from None
+    except OSError as error:
+        raise BadPackage(f"The package cannot be unpacked: {error.strerror}.") from None
+
+
+def _entries(
+    archive: zipfile.ZipFile,
+) -> tuple[dict[PurePosixPath, zipfile.ZipInfo], dict[PurePosixPath, str]]:
+    entries = archive.infolist()
+    if len(entries) > MAX_FILES:
+        raise BadPackage(f"The package has more than {MAX_FILES:,} files. Leave some out.")
+    if sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES:
+        raise BadPackage(
+            f"The package expands past the limit of {MAX_UNPACKED_BYTES >> 30} GiB. Leave large "
+            "data out, and mount it as a volume."
+        )
+    files, links = {}, {}
+    for entry in entries:
+        # Windows PowerShell's Compress-Archive writes backslashes.
+        entry.filename = entry.filename.replace("\\", "/")
+        path = _inside(entry.filename)
+        if not stat.S_ISLNK(entry.external_attr >> 16):
+            files[path] = entry
+            continue
+        with archive.open(entry) as reader:
+            links[path] = reader.read(_MAX_LINK_BYTES).decode()
+    for path, target in links.items():
+        _check_link(path, target, links)
+    return files, links
+
+
+def _inside(name: str) -> PurePosixPath:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or "\0" in name or name[1:3] == ":/":
+        raise _escapes(name)
+    return path
+
+
+def _check_link(path: PurePosixPath, target: str, links: Mapping[PurePosixPath, str]) -> None:
+    # A link may climb first and then only descend: `..` after another link could lead anywhere.
+    parts = PurePosixPath(target).parts
+    climbs = parts.count("..")
+    if (
+        target.startswith("/")
+        or ".." in parts[climbs:]
+        or climbs >= len(path.parts)
+        or any(parent in links for parent in path.parents)
+    ):
+        raise _escapes(str(path))
+
+
+def _escapes(name: str) -> BadPackage:
+    return BadPackage(
+        f"The package's entry {name[:200]!r} leads outside the app's folder. Pack the app from "
+        "within its folder, with relative paths."
+    )

@@ -1,0 +1,55 @@
+"""Staying connected to the controller, as hosts and FrontEnds both do."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import msgspec
+
+from funcyard_core.wire.channel import MAX_MESSAGE_BYTES, Channel, Receiver
+from funcyard_core.wire.control import SILENCE_S
+
+log = logging.getLogger("funcyard.control")
+
+_CONNECT_TIMEOUT_S = 2
+_MAX_DELAY_S = 1.0
+
+
+async def connect(channel: Channel, address: str, port: int) -> None:
+    """Connect the channel, or close it with the reason."""
+    try:
+        async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+            await asyncio.get_running_loop().create_connection(lambda: channel, address, port)
+    except OSError as error:
+        channel.abort(str(error) or "timed out")
+
+
+async def stay_connected(
+    controller: str,
+    decoder: msgspec.json.Decoder[Any],
+    receive: Receiver,
+    greet: Callable[[Channel], None],
+) -> NoReturn:
+    """`greet` is given each new channel, and what it sends leaves once that has connected."""
+    address, _, port = controller.rpartition(":")
+    loop = asyncio.get_running_loop()
+    delay_s = 0.0
+    while True:
+        channel = Channel(decoder, receive, max_frame_bytes=MAX_MESSAGE_BYTES, silence_s=SILENCE_S)
+        began_s = loop.time()
+        try:
+            greet(channel)
+            await connect(channel, address.strip("[]"), int(port))
+            reason = await channel.wait_closed()
+        finally:
+            channel.close()
+        if channel.connected and loop.time() - began_s > _MAX_DELAY_S:
+            log.warning("Lost the controller (%s); dialling again", reason)
+            delay_s = 0.0
+        elif delay_s < _MAX_DELAY_S <= delay_s * 1.5 + 0.005:
+            log.warning("Cannot reach the controller at %s (%s); still trying", controller, reason)
+        # The first tries are quick: a Service may have led to the standby, which refuses.
+        await asyncio.sleep(delay_s * random.uniform(0.5, 1))
+        delay_s = min(delay_s * 1.5 + 0.005, _MAX_DELAY_S)

@@ -1,0 +1,163 @@
+"""One app as a FrontEnd sees it: its links, and the requests that wait for one."""
+
+import asyncio
+import math
+import random
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from funcyard_core.service import spawn
+from funcyard_core.wire.control import LATENCY_BUCKETS_S, Endpoint, Route
+from funcyard_core.wire.dial import connect
+from funcyard_frontend.link import Link
+from funcyard_frontend.refusal import Refusal
+
+MAX_APP_REQUESTS = 10_000  # held and in flight together
+MAX_APP_HELD_BYTES = 32 << 20
+MAX_HELD_BYTES = 128 << 20
+# Even when other apps have filled the FrontEnd, an app may hold this much, and so can wake.
+ASSURED_HELD_BYTES = 1 << 20
+# How long part of a backlog waits for starting instances while others could take it.
+SPREAD_S = 10
+
+_load = attrgetter("load")
+
+
+@dataclass
+class Holding:
+    """What all apps' held requests share."""
+
+    seconds: float
+    demand_rose: Callable[[], None]
+    bytes: int = 0
+
+
+class App:
+    def __init__(self, route: Route, holding: Holding) -> None:
+        self.route = route
+        self.requests = 0
+        self.peak = 0
+        self.statuses: Counter[int] = Counter()
+        self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
+        self.latency_s = 0.0
+        self.links: dict[str, Link] = {}
+        self.usable: list[Link] = []
+        self.held: OrderedDict[asyncio.Future[Link], None] = OrderedDict()
+        self._held_bytes = 0
+        self._holding = holding
+        self._spread_until_s: float | None = None
+        self._endpoints: dict[str, Endpoint] = {}
+        self._loop = asyncio.get_running_loop()
+        self.update(route)
+
+    def update(self, route: Route) -> None:
+        self.route = route
+        known = self._endpoints
+        self._endpoints = {
+            endpoint.name: endpoint if endpoint.address else known.get(endpoint.name, endpoint)
+            for endpoint in route.endpoints
+        }
+        for name, link in list(self.links.items()):
+            if name not in self._endpoints or self._endpoints[name] != link.endpoint:
+                del self.links[name]
+                link.retire()
+        for name, endpoint in self._endpoints.items():
+            if endpoint.address and name not in self.links:
+                spawn(self._stay_linked(self._new_link(endpoint)))
+        self._links_changed()
+
+    def take(self) -> Link | None:
+        """Count a request on the least loaded link, unless it must wait its turn."""
+        usable = self.usable
+        if not usable or self.held:
+            return None
+        link = usable[0] if len(usable) == 1 else min(usable, key=_load)
+        link.load += 1
+        return link
+
+    async def hold(self, size_bytes: int) -> Link:
+        """Wait for what `take` could not give."""
+        holding = self._holding
+        if self.route.unavailable and not self.usable:
+            raise self._unavailable()
+        mine = self._held_bytes + size_bytes
+        if mine > MAX_APP_HELD_BYTES or (
+            mine > ASSURED_HELD_BYTES and holding.bytes + size_bytes > MAX_HELD_BYTES
+        ):
+            raise Refusal(429, "Too many requests wait for this app to start.", retry_after_s=1)
+        turn: asyncio.Future[Link] = self._loop.create_future()
+        self.held[turn] = None
+        self._held_bytes += size_bytes
+        holding.bytes += size_bytes
+        if (self.requests - 1) % self.route.http_concurrency == 0 or len(self.held) == 1:
+            holding.demand_rose()
+        timer = self._loop.call_later(holding.seconds, self._give_up, turn)
+        self.release_held()
+        try:
+            return await turn
+        finally:
+            timer.cancel()
+            self.held.pop(turn, None)
+            self._held_bytes -= size_bytes
+            holding.bytes -= size_bytes
+
+    def release_held(self) -> None:
+        if not self.usable:
+            self._spread_until_s = None
+            while self.held and self.route.unavailable:
+                self.held.popitem(last=False)[0].set_exception(self._unavailable())
+            return
+        share = self._share()
+        while self.held and (link := min(self.usable, key=_load)).load < share:
+            link.load += 1
+            self.held.popitem(last=False)[0].set_result(link)
+        if not self.held:
+            self._spread_until_s = None
+
+    def _share(self) -> float:
+        """The most of a backlog that one instance gets, while more instances are coming."""
+        now_s = self._loop.time()
+        if self._spread_until_s is None:
+            self._spread_until_s = now_s + SPREAD_S
+        route = self.route
+        if not route.starting or now_s > self._spread_until_s:
+            return math.inf
+        instances = len(self.usable) + route.starting
+        return max(route.http_concurrency, math.ceil(self.requests / instances))
+
+    def _give_up(self, turn: asyncio.Future[Link]) -> None:
+        if turn in self.held:
+            del self.held[turn]
+            text = f"No instance of this app became ready in {self._holding.seconds:g} s."
+            turn.set_exception(Refusal(503, text, retry_after_s=5))
+
+    def _unavailable(self) -> Refusal:
+        return Refusal(503, self.route.unavailable, retry_after_s=10)
+
+    def _links_changed(self) -> None:
+        # Ties go to the first, so each FrontEnd has an order of its own.
+        self.usable = [link for link in self.links.values() if link.usable]
+        random.shuffle(self.usable)
+        self.release_held()
+
+    def _new_link(self, endpoint: Endpoint) -> Link:
+        link = self.links[endpoint.name] = Link(endpoint, self._links_changed)
+        return link
+
+    async def _stay_linked(self, link: Link) -> None:
+        endpoint, delay_s = link.endpoint, 0.02
+        while True:
+            await connect(link.channel, endpoint.address, endpoint.port)
+            while not (await asyncio.wait([link.channel.closed], timeout=1))[0]:
+                link.every_second()
+                self.release_held()
+                delay_s = 0.02
+            if link.leaving:
+                return
+            await asyncio.sleep(delay_s)
+            delay_s = min(delay_s * 2, 2)
+            if self.links.get(endpoint.name) is not link:
+                return
+            link = self._new_link(endpoint)

@@ -1,0 +1,91 @@
+"""Which app a host name belongs to, and what the controller is told of each app's demand."""
+
+import asyncio
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from funcyard_core.wire import control
+from funcyard_core.wire.channel import Channel
+from funcyard_core.wire.dial import stay_connected
+from funcyard_frontend.app import App, Holding
+
+# A burst's first request is reported at once; the rest of it, together, after this long.
+_REPORT_GAP_S = 0.005
+
+
+class Routing:
+    def __init__(self, hold_s: float) -> None:
+        self.known = asyncio.Event()
+        self.apps: dict[str, App] = {}
+        # Those with requests since the last report, so that reporting ignores sleeping apps.
+        self.busy: set[App] = set()
+        self._by_hostname: dict[str, App] = {}
+        self._holding = Holding(hold_s, self._report_soon)
+        self._channel: Channel | None = None
+        self._loop = asyncio.get_running_loop()
+        self._reported_s = 0.0
+        self._due: asyncio.Handle | None = None
+
+    def find(self, host: str) -> App | None:
+        by_hostname = self._by_hostname
+        name = host.partition(":")[0]
+        return (
+            by_hostname.get(name)
+            or by_hostname.get(name.lower().removesuffix("."))
+            or by_hostname.get("*")
+        )
+
+    async def follow(self, controller: str, token_file: Path, name: str) -> NoReturn:
+        """Routes outlast the connection: with the controller away, running apps still serve."""
+
+        def greet(channel: Channel) -> None:
+            self._channel = channel
+            channel.send(control.FrontEndHello(token=token_file.read_text().strip(), name=name))
+            self._report()
+
+        await stay_connected(controller, control.to_frontend, self.apply, greet)
+
+    def apply(self, message: control.Routes, _: bytes = b"") -> None:
+        removed = set(message.removed)
+        if message.complete:
+            removed = self.apps.keys() - {route.app for route in message.routes}
+        for key in removed & self.apps.keys():
+            app = self.apps.pop(key)
+            self._unlist(app)
+            gone = "This app was deleted."
+            app.update(msgspec.structs.replace(app.route, endpoints=[], unavailable=gone))
+        for route in message.routes:
+            if (known := self.apps.get(route.app)) is None:
+                known = self.apps[route.app] = App(route, self._holding)
+            else:
+                self._unlist(known)
+                known.update(route)
+            self._by_hostname.update(dict.fromkeys(route.hostnames, known))
+        self.known.set()
+
+    def _unlist(self, app: App) -> None:
+        for hostname in app.route.hostnames:
+            if self._by_hostname.get(hostname) is app:
+                del self._by_hostname[hostname]
+
+    def _report_soon(self) -> None:
+        wait_s = self._reported_s + _REPORT_GAP_S - self._loop.time()
+        if wait_s <= 0:
+            self._report()
+        elif self._due is not None:
+            self._due.cancel()
+            self._due = self._loop.call_later(wait_s + 0.001, self._report)
+
+    def _report(self) -> None:
+        if self._due is not None:
+            self._due.cancel()
+        self._due = self._loop.call_later(control.REPORT_INTERVAL_S, self._report)
+        self._reported_s = self._loop.time()
+        demand = {app.route.app: app.peak for app in self.busy}
+        for app in self.busy:
+            app.peak = app.requests
+        self.busy = {app for app in self.busy if app.requests}
+        if self._channel is not None:
+            self._channel.send(control.Demand(requests=demand))
