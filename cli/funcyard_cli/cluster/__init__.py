@@ -1,0 +1,1 @@
+"""The commands that work on a cluster, and their way to it."""
