@@ -1,0 +1,142 @@
+"""Plays the host to one real Python worker process."""
+
+import asyncio
+import itertools
+import os
+import sys
+import sysconfig
+import tempfile
+import textwrap
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import funcyard_worker
+from funcyard_core.wire import worker as wire
+from funcyard_core.wire.channel import Channel
+from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Chunk, Credit, End
+
+MAIN = Path(funcyard_worker.__file__).with_name("__main__.py")
+PREFIX = "00000000-0000-4000-8000-"
+
+
+def write_files(directory, files):
+    for name, content in files.items():
+        path = directory / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(textwrap.dedent(content).encode() if isinstance(content, str) else content)
+    return directory
+
+
+@dataclass
+class Answer:
+    id: int
+    status: int = 0
+    headers: list = ()
+    body: bytes = b""
+    outputs: dict = None
+    error: str = ""
+    stack: str = ""
+
+
+class PythonWorker:
+    def __init__(self):
+        self.logs = []
+        self._inboxes = defaultdict(asyncio.Queue)
+        self._ids = itertools.count(1)
+
+    async def start(self, python=sys.executable):
+        loop = asyncio.get_running_loop()
+        self.channel = Channel(
+            wire.from_worker, self._receive, max_frame_bytes=wire.MAX_FRAME_BYTES
+        )
+        with tempfile.TemporaryDirectory() as directory:
+            server = await loop.create_unix_server(lambda: self.channel, f"{directory}/socket")
+            environment = {
+                "FUNCYARD_SOCKET": f"{directory}/socket",
+                "FUNCYARD_PYTHON_FALLBACK": sysconfig.get_path("purelib"),
+            }
+            self.process = await asyncio.create_subprocess_exec(
+                python, MAIN, env=os.environ | environment
+            )
+            self.hello, _ = await self.next(0)
+            server.close()
+
+    async def load(self, directory, *, settings=None, functions=(), log_level=2):
+        dependencies = str(directory.parent / "dependencies")
+        self.channel.send(
+            wire.Load(str(directory), dependencies, settings or {}, functions, PREFIX, log_level)
+        )
+        self.loaded, _ = await self.next(0)
+        self.errors = {f.name: f.error for f in self.loaded.functions if f.error}
+        return self.loaded
+
+    async def stop(self):
+        self.channel.close()
+        return await self.process.wait()
+
+    def _receive(self, message, blob):
+        if isinstance(message, wire.Log):
+            self.logs.append(message)
+        else:
+            self._inboxes[getattr(message, "id", 0)].put_nowait((message, blob))
+
+    async def next(self, call_id):
+        async with asyncio.timeout(120):
+            return await self._inboxes[call_id].get()
+
+    def unread(self, call_id):
+        return self._inboxes[call_id].qsize()
+
+    def begin(self, name, body=b"", *, more=False, headers=None, params=None, path="", **query):
+        call_id = next(self._ids)
+        url = f"http://localhost{path or f'/api/{name}'}"
+        self.channel.send(
+            wire.InvokeHttp(
+                call_id, name, "POST", url, headers or {}, query, params or {}, more, None
+            ),
+            body,
+        )
+        return call_id
+
+    async def http(self, name, body=b"", **options):
+        more = len(body) > CHUNK_BYTES
+        call_id = self.begin(name, body[:CHUNK_BYTES], more=more, **options)
+        window = WINDOW_BYTES
+        for start in range(CHUNK_BYTES, len(body), CHUNK_BYTES):
+            while window < CHUNK_BYTES:
+                window += (await self.next(call_id))[0].bytes
+            window -= CHUNK_BYTES
+            self.channel.send(Chunk(call_id), body[start : start + CHUNK_BYTES])
+        if more:
+            self.channel.send(End(call_id))
+        return await self.answer(call_id)
+
+    async def invoke(self, name, inputs, **fields):
+        call_id = next(self._ids)
+        slots, blob = wire.pack(inputs.items())
+        self.channel.send(wire.Invoke(call_id, name, wire.Invocation(slots, **fields)), blob)
+        return await self.answer(call_id)
+
+    async def answer(self, call_id):
+        answer, parts, more = Answer(call_id), [], True
+        while more:
+            message, blob = await self.next(call_id)
+            match message:
+                case wire.Result():
+                    answer.status, answer.headers = message.status, message.headers
+                    answer.outputs, blob = wire.unpack(message.outputs, blob)
+                    more = message.more
+                case wire.Failed():
+                    answer.error, answer.stack, more = message.error, message.stack, False
+                case Chunk():
+                    self.channel.send(Credit(call_id, len(blob)))
+                case End():
+                    more = False
+            assert len(blob) <= CHUNK_BYTES
+            parts.append(blob)
+        answer.body = b"".join(parts)
+        return answer
+
+    def lines(self, call_id):
+        return [log.message for log in self.logs if log.id == call_id]

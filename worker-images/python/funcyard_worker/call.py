@@ -1,0 +1,39 @@
+"""One invocation, from its first message to its last."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from funcyard_worker.bodies import Download, Upload
+    from funcyard_worker.function import Function
+
+# Whom a log line belongs to: a call's id and its function's name.
+Origin = tuple[int, str]
+origin: ContextVar[Origin] = ContextVar("funcyard_origin", default=(0, ""))
+
+
+class Call:
+    # Most calls never set these, and a class default costs them nothing.
+    task: asyncio.Task[None] | None = None
+    upload: Upload | None = None
+    download: Download | None = None
+    cancelled = False
+
+    def __init__(
+        self,
+        call_id: int,
+        function: Function,
+        invocation: Mapping[str, Any] | None,
+        request: Sequence[Any] | None,
+        blob: bytes,
+    ) -> None:
+        self.id = call_id
+        self.function = function
+        self.invocation = invocation
+        self.request = request
+        """The `http` message: tag, id, function, method, url, headers, query, params, ..."""
+        self.blob = blob

@@ -1,0 +1,136 @@
+"""The worker as a process: frames on the host's Unix socket."""
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import json
+import os
+import signal
+import socket
+import struct
+import sys
+from json.encoder import encode_basestring as _quote
+from typing import Any
+
+from funcyard_worker import imports
+from funcyard_worker.outbox import Headers, Outbox, Slots
+from funcyard_worker.worker import Worker
+
+_LENGTHS = struct.Struct("<II")
+_READ_BYTES = 1 << 20
+_EXIT_S = 5
+
+_pack = _LENGTHS.pack
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+# What json.loads calls, without its Python-level wrapping, which costs as much again.
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "replace")  # a lone surrogate would make the frame unreadable
+
+
+@functools.lru_cache(maxsize=256)
+def _header(header: tuple[str, str]) -> bytes:
+    return _utf8(f"[{_quote(header[0])},{_quote(header[1])}]")
+
+
+class SocketOutbox(Outbox):
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def send(self, message: tuple[Any, ...], blob: bytes = b"") -> None:
+        text = _utf8(_encode(message))
+        self.unsent.append(_pack(len(text), len(blob)) + text + blob)
+
+    def result(
+        self, call_id: int, slots: Slots, status: int, headers: Headers, more: bool, blob: bytes
+    ) -> None:
+        if slots or more:
+            super().result(call_id, slots, status, headers, more, blob)
+            return
+        text = b'["result",%d,[],%d,[%b]]' % (call_id, status, b",".join(map(_header, headers)))
+        self.unsent.append(_pack(len(text), len(blob)) + text + blob)
+
+    def _add_log(self, call_id: int, function: str, level: int, text: str) -> None:
+        line = _utf8(f'["log",{call_id},{_quote(function)},{level},{_quote(text)}]')
+        self.unsent.append(_pack(len(line), 0) + line)
+
+    def _write(self, batch: list[Any]) -> None:
+        with contextlib.suppress(OSError):  # the reader learns that the host has gone
+            self._connection.sendall(b"".join(batch))
+
+
+class _Reader:
+    def __init__(self, connection: socket.socket, worker: Worker) -> None:
+        self._connection = connection
+        self._worker = worker
+        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._partial: list[bytes] = []
+        self._missing = 0
+
+    def read(self) -> None:
+        try:
+            size = self._connection.recv_into(self._buffer, 0, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            size = 0
+        if not size:
+            self._worker.loop.remove_reader(self._connection.fileno())
+            signal.alarm(_EXIT_S)  # the app's clean-up may hang
+            self._closing = self._worker.loop.create_task(self._exit())
+            return
+        data = bytes(self._buffer[:size])
+        if self._partial:
+            # Joining only once the frame is whole keeps a large one linear in time.
+            self._partial.append(data)
+            self._missing -= size
+            if self._missing > 0:
+                return
+            data = b"".join(self._partial)
+            self._partial.clear()
+        self._deliver(data)
+        self._worker.end_batch()
+
+    def _deliver(self, data: bytes) -> None:
+        start, size, receivers = 0, len(data), self._worker.receivers
+        while start < size:
+            end = text_start = start + 8
+            if end <= size:
+                text_bytes, blob_bytes = _LENGTHS.unpack_from(data, start)
+                blob_start = text_start + text_bytes
+                end = blob_start + blob_bytes
+            if end > size:
+                self._partial.append(data[start:])
+                self._missing = end - size
+                return
+            if text_bytes:
+                message = _scan(data[text_start:blob_start].decode(), 0)[0]
+                receivers[message[0]](message, data[blob_start:end])
+            start = end
+
+    async def _exit(self) -> None:
+        try:
+            await self._worker.close()
+            atexit._run_exitfuncs()
+        finally:
+            os._exit(0)  # a normal exit would wait for the app's threads
+
+
+def serve(path: str) -> None:
+    # A terminal's Ctrl-C reaches the whole process group, but the host decides when we end.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    imports.preload()
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(path)
+    os.register_at_fork(after_in_child=connection.close)
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    worker = Worker(SocketOutbox(connection), loop)
+    loop.add_reader(connection.fileno(), _Reader(connection, worker).read)
+    worker.outbox.send(("hello", f"Python {sys.version.split()[0]}"))
+    worker.outbox.flush()
+    worker.run()

@@ -1,0 +1,68 @@
+"""What is installed, read from folder names: importlib.metadata costs tens of milliseconds."""
+
+import functools
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# funcyard's own site-packages, when the worker runs under another interpreter or may do so.
+FALLBACK = os.environ.get("FUNCYARD_PYTHON_FALLBACK", "")
+
+
+class Distribution(NamedTuple):
+    version: str
+    path: str  # of its .dist-info
+
+    def read(self, name: str) -> str:
+        try:
+            with open(os.path.join(self.path, name), encoding="utf-8", errors="replace") as file:
+                return file.read()
+        except OSError:
+            return ""
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+@functools.cache
+def _installed_in(directory: str) -> dict[str, Distribution]:
+    found = {}
+    for entry in os.listdir(directory) if os.path.isdir(directory) else ():
+        stem, _, suffix = entry.rpartition(".")
+        if suffix in ("dist-info", "egg-info"):
+            name, version, *_ = [*stem.split("-"), ""]
+            found[canonical(name)] = Distribution(version, os.path.join(directory, entry))
+    return found
+
+
+def installed(path: Sequence[str]) -> dict[str, Distribution]:
+    """By canonical name. The first on the path counts."""
+    found: dict[str, Distribution] = {}
+    for directory in reversed(path):
+        found |= _installed_in(directory)
+    return found
+
+
+def find_tool(*parts: str) -> str | None:
+    """A file of one of our tools, from funcyard's environment or else the interpreter's."""
+    paths = (os.path.join(directory, *parts) for directory in (FALLBACK, *sys.path) if directory)
+    return next(filter(os.path.isfile, paths), None)
+
+
+@functools.cache
+def requirement_class() -> Any:
+    """`packaging`'s Requirement, under a name of ours so that the app may pin its own; or None."""
+    path = find_tool("packaging", "__init__.py")
+    path = path or find_tool("pip", "_vendor", "packaging", "__init__.py")
+    if not path:
+        return None
+    spec = importlib.util.spec_from_file_location("funcyard_worker._packaging", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return importlib.import_module(f"{spec.name}.requirements").Requirement

@@ -1,0 +1,60 @@
+"""Exceptions as text for the app's author."""
+
+import os
+import traceback
+
+_MAX_CHARACTERS = 32 << 10
+_OURS = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
+
+
+class LoadError(Exception):
+    """The app or a function cannot run. The text names cause and remedy."""
+
+    reason = "ImportError"
+
+
+class DependenciesMissing(LoadError):
+    reason = "DependenciesMissing"
+
+
+def shorten(text: str) -> str:
+    if len(text) <= _MAX_CHARACTERS:
+        return text
+    half = _MAX_CHARACTERS // 2
+    return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[-half:]}"
+
+
+def summary(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return shorten(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def stack(error: BaseException) -> str:
+    """The traceback, from the first frame that is not the worker's."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+        frames = frames.tb_next
+    return shorten("".join(traceback.format_exception(type(error), error, frames)).rstrip())
+
+
+def explain(error: BaseException, app_directory: str) -> str:
+    """Why an import failed, and at which of the app's own lines."""
+    if isinstance(error, LoadError):
+        return shorten(str(error))
+    places = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    text = summary(error)
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno or 1))
+        text = f"{type(error).__name__}: {error.msg}"
+    root = os.path.join(app_directory, "")
+    own = [(path, line) for path, line in places if path.startswith(root)]
+    if own := [place for place in own if "site-packages" not in place[0][len(root) :]] or own:
+        text += f" ({own[-1][0][len(root) :]}, line {own[-1][1]})"
+    if isinstance(error, ModuleNotFoundError):
+        text += ". If it comes from a package, add that to requirements.txt."
+    return text

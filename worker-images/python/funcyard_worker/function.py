@@ -1,0 +1,181 @@
+"""One function: its parameters matched to its bindings once, so that a call does little."""
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from funcyard_worker import http, values
+from funcyard_worker.call import Call
+from funcyard_worker.context import Context, Out
+from funcyard_worker.errors import LoadError
+from funcyard_worker.outbox import Headers, Slots
+
+RETURN = "$return"
+STREAMING_EXTENSION = "azurefunctions.extensions.http.fastapi"
+# Slots and values of the outputs, then the response's status, headers and body.
+Results = tuple[Slots, bytes, int, Headers, bytes]
+
+
+def _is_class(annotation: Any) -> bool:
+    return isinstance(annotation, type) and not typing.get_origin(annotation)
+
+
+def _is_out(annotation: Any) -> bool:
+    return getattr(typing.get_origin(annotation) or annotation, "__name__", "") == "Out"
+
+
+class Function:
+    def __init__(
+        self,
+        name: str,
+        code: Callable[..., Any],
+        bindings: list[dict[str, Any]],
+        directory: str,
+        library: Any,
+    ) -> None:
+        """`library` is the app's `azure.functions`. Raises LoadError."""
+        self.name = name
+        self.code = code
+        self.directory = directory
+        self.is_async = inspect.iscoroutinefunction(code)
+        self.streams = False
+        self.make_request = http.request_maker(library)
+        self._library = library
+        self._response_class = library._abc.HttpResponse
+        self._usual_response_class = library.HttpResponse
+        self._request_name = ""
+        self._response_name = ""
+        self._inputs: dict[str, values.Decode] = {}
+        self._outputs: dict[str, values.Encode] = {}
+        self._ignores_return = False
+
+        parameters = set(inspect.signature(code).parameters)
+        bound = {binding.get("name", "") for binding in bindings} - {RETURN}
+        self._takes_context = "context" in parameters - bound
+        _check_names(parameters - ({"context"} - bound), bound)
+        annotations = typing.get_type_hints(code)
+        for binding in bindings:
+            self._bind(binding, annotations)
+        self._out_names = [name for name in self._outputs if name != RETURN]
+        self._only_responds = self._response_name == RETURN and not self._out_names
+
+    def _bind(self, binding: dict[str, Any], annotations: dict[str, Any]) -> None:
+        name, kind = binding.get("name", ""), str(binding.get("type", ""))
+        direction = str(binding.get("direction", "in")).lower()
+        annotation = annotations.get("return" if name == RETURN else name)
+        registry = self._library.get_binding_registry()
+        if registry.get(kind) is None:  # the host ignores case
+            kind = next((k for k in registry._bindings if str(k).lower() == kind.lower()), kind)
+        converter = registry.get(kind)
+        if direction not in ("in", "out") or (name == RETURN and direction != "out"):
+            allowed = '"out"' if name == RETURN else '"in" or "out"'
+            raise LoadError(f"The direction of binding {name!r} must be {allowed} in Python.")
+        if name != RETURN and annotation is not None:
+            if _is_out(annotation) != (direction == "out"):
+                raise LoadError(
+                    f"Binding {name!r} has direction {direction!r}, but its parameter is annotated "
+                    f"{annotation!r}. Outputs, and only they, are azure.functions.Out."
+                )
+            if direction == "out":
+                annotation = next(iter(typing.get_args(annotation)), None)
+        # Azure lets a function with such a binding return a value that goes nowhere.
+        if converter is None or getattr(converter, "has_implicit_output", bool)():
+            self._ignores_return = True
+        elif annotation in (str, bytes) and name != RETURN:
+            converter = None
+
+        if direction == "out":
+            if kind == "http":
+                self._response_name, converter = name, None
+            self._outputs[name] = values.encoder(converter, kind, annotation)
+        elif kind == "httpTrigger":
+            self._bind_request(name, annotation)
+        else:
+            _check_input(name, kind, annotation, converter)
+            self._inputs[name] = values.decoder(self._library, converter, kind)
+
+    def _bind_request(self, name: str, annotation: Any) -> None:
+        self._request_name = name
+        extension = sys.modules.get(STREAMING_EXTENSION)
+        if extension and (
+            annotation is None
+            or (_is_class(annotation) and issubclass(annotation, extension.Request))
+        ):
+            self.streams = True
+        elif annotation in (str, bytes):
+            self.make_request = lambda _, body: body.decode() if annotation is str else body
+        else:
+            converter = self._library.get_binding_registry().get("httpTrigger")
+            _check_input(name, "httpTrigger", annotation, converter)
+
+    def arguments(self, call: Call) -> dict[str, Any]:
+        arguments: dict[str, Any] = dict.fromkeys(self._inputs) if self._inputs else {}
+        blob, start = call.blob, 0
+        if invocation := call.invocation:
+            for name, kind, length in invocation.get("inputs", ()):
+                if decode := self._inputs.get(name):
+                    data = blob[start : start + length]
+                    arguments[name] = decode(kind, data, invocation.get("metadata"))
+                start += length
+        if self._request_name:
+            request = call.request or ("", 0, "", "POST", "", {}, {}, {})  # from the admin API
+            arguments[self._request_name] = self.make_request(request, blob[start:])
+        if self._takes_context:
+            arguments["context"] = Context(call)
+        for name in self._out_names:
+            arguments[name] = Out()
+        return arguments
+
+    def results(self, returned: Any, arguments: dict[str, Any]) -> Results:
+        if self._only_responds and type(returned) is self._usual_response_class:
+            return (), b"", *http.read_response(returned)
+        outputs = {name: arguments[name].get() for name in self._out_names}
+        if RETURN in self._outputs:
+            outputs[RETURN] = returned
+        elif returned is not None and not self._ignores_return:
+            raise RuntimeError(
+                f"Function {self.name!r} returned a value, but has no $return binding."
+            )
+        response: tuple[int, Headers, bytes] = (0, (), b"")
+        if name := self._response_name:
+            value = outputs[name]
+            if self.streams:
+                del outputs[name]
+            elif isinstance(value, self._response_class):
+                response = http.read_response(outputs.pop(name))
+            elif name == RETURN and not isinstance(value, str):
+                raise TypeError(
+                    f"Function {self.name!r} must return an azure.functions.HttpResponse or a str, "
+                    f"not {type(value).__name__}."
+                )
+        slots, parts = [], []
+        for name, value in outputs.items():
+            if value is not None:
+                kind, data = self._outputs[name](value)
+                slots.append((name, kind, len(data)))
+                parts.append(data)
+        return slots, b"".join(parts), *response
+
+
+def _check_names(parameters: set[str], bound: set[str]) -> None:
+    if extra := sorted(parameters - bound):
+        raise LoadError(f"No binding is named after the parameter {extra[0]!r}. Add or rename one.")
+    if extra := sorted(bound - parameters):
+        raise LoadError(f"No parameter is named after the binding {extra[0]!r}. Add or rename one.")
+
+
+def _check_input(name: str, kind: str, annotation: Any, converter: Any) -> None:
+    if not _is_class(annotation) or annotation is Any:
+        return
+    if annotation.__module__.startswith("azurefunctions.extensions.bindings."):
+        raise LoadError(
+            f"Parameter {name!r} is an SDK-type binding ({annotation.__name__}), which is not "
+            "supported. Bind to str, bytes or an azure.functions type, or make the client in code."
+        )
+    if converter is not None and not converter.check_input_type_annotation(annotation):
+        raise LoadError(
+            f"Parameter {name!r} is annotated {annotation.__name__}, which a {kind} binding does "
+            "not give. Change the annotation."
+        )

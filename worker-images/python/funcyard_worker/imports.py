@@ -1,0 +1,152 @@
+"""Decides where the app's imports come from.
+
+In order: the standard library, what we installed for requirements.txt, `.python_packages`, the
+interpreter's own packages, the app's folder (last on Azure too), and for `azure.functions` alone,
+the copy in FUNCYARD_PYTHON_FALLBACK.
+"""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import (
+    BYTECODE_SUFFIXES,
+    EXTENSION_SUFFIXES,
+    SOURCE_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    ModuleSpec,
+    PathFinder,
+    SourceFileLoader,
+    SourcelessFileLoader,
+)
+from types import ModuleType
+from typing import Any
+
+from funcyard_worker import requirements
+from funcyard_worker.distributions import FALLBACK, Distribution, installed
+from funcyard_worker.errors import DependenciesMissing
+
+# The programming model and what it imports, as module and distribution.
+_LIBRARY = {
+    "azure.functions": "azure-functions",
+    "werkzeug": "werkzeug",
+    "markupsafe": "markupsafe",
+}
+
+
+class _FallbackFinder:
+    """Offers the library, and nothing else, from funcyard's own environment."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == "azure":
+            return ModuleSpec(name, None, is_package=True)
+        if name in _LIBRARY:
+            return PathFinder.find_spec(name, [os.path.join(FALLBACK, *name.split(".")[:-1])])
+        return None
+
+
+class _SourceLoader(SourceFileLoader):
+    """Keeps no bytecode, whose check by size and whole seconds would miss a quick edit."""
+
+    def path_stats(self, path: str) -> Mapping[str, Any]:
+        raise OSError
+
+
+def preload() -> None:
+    """Do while there is no app yet what most apps would have to wait for."""
+    if FALLBACK:
+        sys.meta_path.append(_FallbackFinder)
+    with contextlib.suppress(Exception):  # the app may bring a copy that works
+        importlib.import_module("azure.functions")
+
+
+def _visible(path: Sequence[str]) -> dict[str, Distribution]:
+    fallback = installed([FALLBACK]) if FALLBACK else {}
+    library = {name: fallback[name] for name in _LIBRARY.values() if name in fallback}
+    return library | installed(path)
+
+
+def prepare(app_directory: str, dependencies_directory: str) -> Any:
+    """Set the path up for the app, and return its `azure.functions`."""
+    before = _visible(sys.path)
+    packaged = os.path.join(app_directory, ".python_packages", "lib")
+    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    layouts = (f"{packaged}/site-packages", f"{packaged}/{version}/site-packages")
+    added = [path for path in layouts if os.path.isdir(path)]
+    wanted = requirements.read(app_directory)
+    if missing := wanted.missing(installed(added), before):
+        from funcyard_worker.install import install
+
+        added.insert(0, install(wanted, missing, app_directory, dependencies_directory))
+
+    sites = [i for i, path in enumerate(sys.path) if path.endswith("-packages")]
+    first_site = sites[0] if sites else len(sys.path)
+    # funcyard's own dependencies are none of the app's, and must not hide its modules.
+    borrowed = FALLBACK in sys.path and not FALLBACK.startswith(os.path.join(app_directory, ""))
+    sys.path.insert(first_site if borrowed else len(sys.path), app_directory)
+    sys.path[first_site:first_site] = added
+    _compile_afresh(app_directory)
+    _drop_replaced(installed(added), before, added)
+    _run_path_files(added)
+    try:
+        return importlib.import_module("azure.functions")
+    except ModuleNotFoundError as error:
+        raise DependenciesMissing(f"{error}. Add azure-functions to requirements.txt.") from None
+
+
+def _run_path_files(directories: list[str]) -> None:
+    import site
+
+    for directory in directories:
+        site.addsitedir(directory)
+
+
+def _drop_replaced(
+    brought: dict[str, Distribution], before: dict[str, Distribution], added: list[str]
+) -> None:
+    """Forget the library, if it is imported and the app has brought any other version of it."""
+
+    def replaced(module: str, name: str) -> bool:
+        if name in brought:
+            return name not in before or brought[name].version != before[name].version
+        return any(os.path.isdir(os.path.join(path, *module.split("."))) for path in added)
+
+    if any(replaced(module, name) for module, name in _LIBRARY.items()):
+        prefixes = tuple(f"{module}." for module in _LIBRARY)
+        for module in [name for name in sys.modules if f"{name}.".startswith(prefixes)]:
+            del sys.modules[module]
+    # The app's other azure packages must be found, wherever this namespace was first met.
+    sys.modules.pop("azure", None)
+    if library := sys.modules.get("azure.functions"):
+        vars(importlib.import_module("azure"))["functions"] = library
+
+
+def _compile_afresh(app_directory: str) -> None:
+    root = os.path.join(app_directory, "")
+    find = FileFinder.path_hook(
+        (ExtensionFileLoader, EXTENSION_SUFFIXES),
+        (_SourceLoader, SOURCE_SUFFIXES),
+        (SourcelessFileLoader, BYTECODE_SUFFIXES),
+    )
+
+    def hook(path: str) -> Any:
+        folder = os.path.join(os.path.abspath(path), "")
+        if not folder.startswith(root) or "site-packages" in folder[len(root) :]:
+            raise ImportError
+        return find(path)
+
+    sys.path_hooks.insert(0, hook)
+    sys.path_importer_cache.pop(app_directory, None)
+
+
+def import_script(name: str, path: str) -> ModuleType:
+    """Import the app's main file, even if a package has the same name."""
+    spec = importlib.util.spec_from_file_location(name, path, loader=_SourceLoader(name, path))
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

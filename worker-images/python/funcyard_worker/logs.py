@@ -1,0 +1,169 @@
+"""Sends what the app logs and prints to the host, under the call that wrote it."""
+
+import functools
+import io
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TextIO
+
+from funcyard_worker.call import Origin, origin
+from funcyard_worker.errors import shorten
+from funcyard_worker.outbox import Outbox
+
+TRACE, DEBUG, INFORMATION, WARNING, ERROR, CRITICAL = range(6)
+_MAX_LINE_CHARACTERS = 8 << 10
+_MAX_UNFINISHED_CALLS = 4096
+
+# Printed text that lacks its newline so far, by call id and then by thread and level.
+unfinished: dict[int, dict[tuple[int, int], tuple[str, str]]] = {}
+
+
+def _to_stderr(call_id: int, function: str, level: int, text: str) -> None:
+    os.write(2, f"{text}\n".encode("utf-8", "replace"))
+
+
+_log: Callable[[int, str, int, str], None] = _to_stderr
+_least_level = TRACE
+
+
+def emit(level: int, text: str) -> None:
+    if level >= _least_level:
+        call_id, function = origin.get()
+        _log(call_id, function, level, shorten(text))
+
+
+def finish_lines(call_id: int) -> None:
+    for (_, level), (function, text) in list(unfinished.pop(call_id, {}).items()):
+        _log(call_id, function, level, text)
+
+
+class _Handler(logging.Handler):
+    def handle(self, record: logging.LogRecord) -> bool:
+        # The base class takes a lock and runs a formatter, which a plain record does not need.
+        if self.filters and not self.filter(record):
+            return False
+        try:
+            plain = not (record.exc_info or record.stack_info or record.exc_text or self.formatter)
+            text = record.getMessage() if plain else self.format(record)
+        except Exception:
+            self.handleError(record)
+        else:
+            emit(min(record.levelno // 10, CRITICAL), text)
+        return True
+
+
+class _Lines(io.TextIOBase):
+    """Stands in for sys.stdout or sys.stderr. What is written to the descriptor goes past it."""
+
+    encoding = "utf-8"
+    errors = "replace"
+    line_buffering = True
+
+    def __init__(self, level: int, descriptor: int, name: str) -> None:
+        self._level = level
+        self._descriptor = descriptor
+        self.name = name
+        self.buffer = _Bytes(self)
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        if self._level < _least_level:
+            return len(text)
+        call_id, function = origin.get()
+        key = (threading.get_ident(), self._level)
+        begun = unfinished.get(call_id)
+        lines, _, rest = (begun.pop(key, ("", ""))[1] + text if begun else text).rpartition("\n")
+        if lines:
+            emit(self._level, lines)
+        if len(rest) > _MAX_LINE_CHARACTERS or (rest and len(unfinished) > _MAX_UNFINISHED_CALLS):
+            emit(self._level, rest)
+        elif rest:
+            unfinished.setdefault(call_id, {})[key] = (function, rest)
+        elif begun is not None and not begun:
+            unfinished.pop(call_id, None)
+        return len(text)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def close(self) -> None:
+        """Other calls still need it."""
+
+    def detach(self) -> Any:
+        return self.buffer
+
+    def reconfigure(self, **_: Any) -> None:
+        """Scripts call this to get UTF-8 or line buffering, which they have."""
+
+
+class _Bytes(io.RawIOBase):
+    def __init__(self, lines: _Lines) -> None:
+        self._lines = lines
+
+    def write(self, data: Any) -> int:
+        self._lines.write(str(data, "utf-8", "replace"))
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._lines.fileno()
+
+    def close(self) -> None:
+        """Other calls still need it."""
+
+
+def _run_as(source: Origin, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = origin.set(source)
+    try:
+        return work(*args, **kwargs)
+    finally:
+        origin.reset(token)
+
+
+def _follow_threads() -> None:
+    """A thread logs under the call that started it, and a pool's job under the one that gave it."""
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    @functools.wraps(start)
+    def start_as_caller(thread: Any) -> None:
+        if origin.get()[0]:
+            # Not `run`: an uncaught exception is printed after that has returned.
+            inner = thread._bootstrap_inner
+            thread._bootstrap_inner = functools.partial(_run_as, origin.get(), inner)
+        start(thread)
+
+    @functools.wraps(submit)
+    def submit_as_caller(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return submit(pool, functools.partial(_run_as, origin.get(), work), *args, **kwargs)
+
+    threading.Thread.start = start_as_caller  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_as_caller  # type: ignore[method-assign,assignment]
+
+
+def _detach() -> None:
+    global _log
+    _log = _to_stderr
+
+
+def capture(outbox: Outbox, least_level: int) -> None:
+    global _log, _least_level
+    _log, _least_level = outbox.log, least_level
+    os.register_at_fork(after_in_child=_detach)  # a forked child has no share in the socket
+    root = logging.getLogger()
+    root.addHandler(_Handler())
+    # Never above INFO, as on Azure: the app's own handlers hang on this logger too.
+    root.setLevel(logging.DEBUG if least_level <= DEBUG else logging.INFO)
+    stdout: TextIO = _Lines(INFORMATION, 1, "<stdout>")  # type: ignore[assignment]
+    stderr: TextIO = _Lines(ERROR, 2, "<stderr>")  # type: ignore[assignment]
+    sys.stdout, sys.stderr = stdout, stderr
+    _follow_threads()

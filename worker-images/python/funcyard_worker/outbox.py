@@ -1,0 +1,82 @@
+"""Messages on their way to the host. `funcyard_core.wire.worker` defines them."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+Headers = Sequence[tuple[str, str]]
+Slots = Sequence[tuple[str, str, int]]
+
+_LOG_PERIOD_S = 0.05
+# So many lines a period leave at once, so that a crash loses nothing of a quiet app's log.
+_PROMPT_LINES = 10
+# Past this, whoever logs waits for the host, as it would for a pipe.
+_MAX_UNSENT_LOG_CHARACTERS = 256 << 10
+_LINE_OVERHEAD = 64
+
+
+class Outbox(ABC):
+    """Any thread may add a message. Nothing but logs leaves until `flush`."""
+
+    def __init__(self) -> None:
+        self.unsent: list[Any] = []
+        self._lock = threading.RLock()
+        self._writing = False
+        self._lines = 0
+        self._characters = 0
+        self._logged = threading.Event()
+        threading.Thread(target=self._flush_logs, name="funcyard-logs", daemon=True).start()
+
+    @abstractmethod
+    def send(self, message: tuple[Any, ...], blob: bytes = b"") -> None: ...
+
+    @abstractmethod
+    def _write(self, batch: list[Any]) -> None:
+        """Hand over a batch, and wait while the host is behind."""
+
+    def result(
+        self, call_id: int, slots: Slots, status: int, headers: Headers, more: bool, blob: bytes
+    ) -> None:
+        self.send(("result", call_id, slots, status, headers, more), blob)
+
+    def _add_log(self, call_id: int, function: str, level: int, text: str) -> None:
+        self.send(("log", call_id, function, level, text))
+
+    def log(self, call_id: int, function: str, level: int, text: str) -> None:
+        self._add_log(call_id, function, level, text)
+        self._lines += 1
+        self._characters += len(text) + _LINE_OVERHEAD
+        if self._characters > _MAX_UNSENT_LOG_CHARACTERS:
+            self.drain()
+        elif self._lines <= _PROMPT_LINES:
+            self._logged.set()
+            self.flush()
+
+    def flush(self) -> None:
+        unsent = self.unsent
+        # A thread that is writing looks again when it is done, so nobody need wait for it.
+        while unsent and not self._writing and self._lock.acquire(False):
+            self._writing = True
+            try:
+                batch = unsent[:]
+                del unsent[: len(batch)]
+                self._characters = 0
+                self._write(batch)
+            finally:
+                self._writing = False
+                self._lock.release()
+
+    def drain(self) -> None:
+        """Flush, and wait for any other thread's write."""
+        with self._lock:
+            self.flush()
+        self.flush()
+
+    def _flush_logs(self) -> None:
+        while self._logged.wait():
+            time.sleep(_LOG_PERIOD_S)
+            self._logged.clear()
+            self._lines = 0
+            self.flush()

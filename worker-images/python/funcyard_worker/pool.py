@@ -1,0 +1,86 @@
+"""Threads for `def` functions.
+
+One thread works through a batch of quick calls and writes their results together. Before it starts
+a call with others, or results, waiting behind it, it wakes one spare thread. The spare gets the GIL
+as soon as that call blocks, sends the results and takes over the batch. So a batch costs two
+wake-ups instead of two a call, and yet no call waits for one that blocks.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from funcyard_worker.call import Call
+from funcyard_worker.outbox import Outbox
+
+_IDLE_S = 60
+
+
+class Pool:
+    def __init__(self, run: Callable[[Call], None], outbox: Outbox) -> None:
+        self.waiting: deque[Call] = deque()
+        self.max_threads = 1000
+        self._run = run
+        self._outbox = outbox
+        self._lock = threading.Lock()
+        self._idle: list[threading.Lock] = []
+        self._threads = 0
+        self._waking = False
+
+    def wake(self) -> bool:
+        """See that a thread is about to look at `waiting`. False if all are busy."""
+        with self._lock:
+            if self._waking:
+                return True
+            if self._idle:
+                self._waking = True
+                self._idle.pop().release()
+                return True
+            if self._threads >= self.max_threads:
+                return False
+            self._waking = True
+            self._threads += 1
+        try:
+            threading.Thread(target=self._work, name="funcyard-call", daemon=True).start()
+        except RuntimeError:  # the system's limit on threads: make do with those that we have
+            with self._lock:
+                self._waking = False
+                self._threads -= 1
+            return False
+        return True
+
+    def _work(self) -> None:
+        waiting, unsent, flush = self.waiting, self._outbox.unsent, self._outbox.flush
+        alarm = threading.Lock()
+        alarm.acquire()
+        self._waking = False
+        while True:
+            flush()
+            while waiting:
+                try:
+                    call = waiting.popleft()
+                except IndexError:
+                    break
+                if not self._waking and (waiting or unsent) and not self.wake():
+                    flush()
+                self._run(call)
+                del call  # an idle thread should not hold a request's body
+            flush()
+            if not self._sleep(alarm):
+                return
+
+    def _sleep(self, alarm: threading.Lock) -> bool:
+        """False when the thread has been idle for long enough to end."""
+        with self._lock:
+            if self.waiting:
+                return True
+            self._idle.append(alarm)
+        if not alarm.acquire(timeout=_IDLE_S):
+            with self._lock:
+                if alarm in self._idle:
+                    self._idle.remove(alarm)
+                    self._threads -= 1
+                    return False
+            alarm.acquire()
+        self._waking = False
+        return True

@@ -1,0 +1,67 @@
+"""Bindings' values to and from Python objects, through the converters of `azure.functions`."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Decode = Callable[[str, bytes, Mapping[str, Any] | None], Any]
+Encode = Callable[[Any], tuple[str, bytes]]
+
+
+def _text(kind: str, data: bytes) -> tuple[str, str | bytes]:
+    if kind != "bytes":
+        try:
+            return kind, data.decode()
+        except UnicodeDecodeError:
+            pass  # replacing what is not text would corrupt it unseen
+    return "bytes", data
+
+
+def decoder(library: Any, converter: Any, binding_type: str) -> Decode:
+    """With no converter, the function gets text or bytes."""
+    if converter is None:
+        return lambda kind, data, metadata: _text(kind, data)[1]
+    datum = library.meta.Datum
+    is_trigger = converter.has_trigger_support()
+    # These take either text or bytes and keep bytes.
+    binary = binding_type in ("queueTrigger", "blobTrigger", "blob")
+
+    def decode(kind: str, data: bytes, metadata: Mapping[str, Any] | None) -> Any:
+        kind, value = ("bytes", data) if binary else _text(kind, data)
+        fields = {
+            name: datum(item, "string") if type(item) is str else datum(json.dumps(item), "json")
+            for name, item in (metadata.items() if metadata and is_trigger else ())
+            if item is not None
+        }
+        try:
+            return converter.decode(datum(value, kind), trigger_metadata=fields)
+        except NotImplementedError:
+            raise TypeError(f"A {binding_type} binding cannot be made from {kind} data.") from None
+
+    return decode
+
+
+def _encode_plain(value: Any) -> tuple[str, bytes]:
+    if isinstance(value, str):
+        return "string", value.encode()
+    if isinstance(value, bytes | bytearray):
+        return "bytes", bytes(value)
+    if isinstance(value, dict | list | int | float):
+        return "json", json.dumps(value).encode()
+    raise NotImplementedError
+
+
+def encoder(converter: Any, binding_type: str, annotation: Any) -> Encode:
+    def encode(value: Any) -> tuple[str, bytes]:
+        try:
+            if converter is None:
+                return _encode_plain(value)
+            datum = converter.encode(value, expected_type=annotation)
+            kind, data = _encode_plain(datum.value)
+        except NotImplementedError:
+            raise TypeError(
+                f"A {binding_type} binding cannot take a value of type {type(value).__name__}."
+            ) from None
+        return "json" if datum.type == "json" else kind, data
+
+    return encode

@@ -1,0 +1,241 @@
+"""Takes the host's messages, runs the calls and answers them."""
+
+import asyncio
+import contextlib
+import gc
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from funcyard_worker import errors, logs, streaming
+from funcyard_worker.app import App, load_app
+from funcyard_worker.bodies import CHUNK_BYTES, Download, Upload
+from funcyard_worker.call import Call, origin
+from funcyard_worker.function import Function
+from funcyard_worker.outbox import Headers, Outbox, Slots
+from funcyard_worker.pool import Pool
+
+Message = Sequence[Any]
+_CANCELLED = "The call was cancelled."
+
+
+class Worker:
+    """Its receivers run on `loop`, as do `async def` functions. Call `end_batch` after them."""
+
+    def __init__(self, outbox: Outbox, loop: asyncio.AbstractEventLoop) -> None:
+        self.outbox = outbox
+        self.loop = loop
+        self.receivers: dict[str, Callable[[Message, bytes], None]] = {
+            "load": self._load,
+            "invoke": self._invoke,
+            "http": self._invoke_http,
+            "chunk": self._chunk,
+            "end": self._end,
+            "credit": self._credit,
+            "cancel": self._cancel,
+        }
+        self._app = App()
+        self._functions: dict[str, Function] = {}
+        self._calls: dict[int, Call] = {}
+        self._pool = Pool(self._run, outbox)
+        self._flush_due = False
+        self._tasks_started = False
+
+    def run(self) -> None:
+        while True:
+            # asyncio lets these out of the loop when one of the app's own tasks raises them.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+
+    async def close(self) -> None:
+        await self._app.close()
+
+    def end_batch(self) -> None:
+        if self._tasks_started:
+            # Queued behind the new tasks, so those that finish at once need no further turn.
+            self._tasks_started = False
+            self._flush_soon()
+        if self._pool.waiting:
+            self._pool.wake()
+
+    def _flush_soon(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            self.loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self.outbox.flush()
+
+    def _send(self, message: tuple[Any, ...], blob: bytes = b"") -> None:
+        self.outbox.send(message, blob)
+        self._flush_soon()
+
+    def _load(self, message: Message, _: bytes) -> None:
+        directory, dependencies, environment, folders, prefix, log_level = message[1:7]
+        logs.capture(self.outbox, log_level)
+        try:
+            self._app = load_app(directory, dependencies, environment, folders, prefix)
+        except BaseException as error:
+            reason = error.reason if isinstance(error, errors.LoadError) else "ImportError"
+            self._send(("loaded", [], errors.explain(error, directory), reason))
+            return
+        self._functions = self._app.functions
+        threads = os.environ.get("PYTHON_THREADPOOL_THREAD_COUNT", "").strip()
+        if threads.isdecimal() and int(threads) > 0:
+            self._pool.max_threads = int(threads)
+        elif threads:
+            logs.emit(logs.WARNING, "PYTHON_THREADPOOL_THREAD_COUNT is not a positive number.")
+        gc.freeze()  # modules live for good, so full collections need not walk them
+        self._send(("loaded", self._app.metadata, "", ""))
+
+    def _invoke(self, message: Message, blob: bytes) -> None:
+        function = self._functions.get(message[2])
+        if function is None:
+            self._refuse(message)
+            return
+        call = self._calls[message[1]] = Call(message[1], function, message[3], None, blob)
+        self._start(call)
+
+    def _invoke_http(self, message: Message, blob: bytes) -> None:
+        function = self._functions.get(message[2])
+        if function is None:
+            self._refuse(message)
+            return
+        call = self._calls[message[1]] = Call(message[1], function, message[9], message, blob)
+        if message[8]:
+            call.upload = Upload(call.id, self._send)
+            if not function.streams:
+                self._spawn(call, self._collect(call, call.upload))
+                return
+        self._start(call)
+
+    def _refuse(self, message: Message) -> None:
+        error = self._app.errors.get(message[2], f"The app has no function {message[2]!r}.")
+        self._send(("failed", message[1], error, ""))
+
+    def _chunk(self, message: Message, blob: bytes) -> None:
+        if (call := self._calls.get(message[1])) and call.upload:
+            call.upload.add(blob)
+
+    def _end(self, message: Message, _: bytes) -> None:
+        if (call := self._calls.get(message[1])) and call.upload:
+            call.upload.end()
+
+    def _credit(self, message: Message, _: bytes) -> None:
+        if (call := self._calls.get(message[1])) and call.download:
+            call.download.credit(message[2])
+
+    def _cancel(self, message: Message, _: bytes) -> None:
+        call = self._calls.get(message[1])
+        if call is None or call.cancelled:
+            return
+        call.cancelled = True
+        if call.task:
+            call.task.add_done_callback(lambda _: self._abandon(call))
+            call.task.cancel()
+        else:
+            with contextlib.suppress(ValueError, RuntimeError, IndexError):  # a thread has taken it
+                self._pool.waiting.remove(call)
+                self._abandon(call)
+
+    def _abandon(self, call: Call) -> None:
+        """Answer for a call that was cancelled before its first step."""
+        if self._calls.pop(call.id, None):
+            self._send(("failed", call.id, _CANCELLED, ""))
+
+    def _start(self, call: Call) -> None:
+        if call.function.streams:
+            self._spawn(call, self._run_streaming(call))
+        elif call.function.is_async:
+            call.task = self.loop.create_task(self._run_async(call))
+            self._tasks_started = True
+        else:
+            self._pool.waiting.append(call)
+
+    def _spawn(self, call: Call, steps: Coroutine[Any, Any, None]) -> None:
+        """Run steps that end the call themselves unless they raise."""
+
+        async def guard() -> None:
+            origin.set((call.id, call.function.name))
+            try:
+                await steps
+            except BaseException as error:
+                self._fail(call, error)
+            self._flush_soon()
+
+        call.task = self.loop.create_task(guard())
+        call.task.add_done_callback(lambda _: steps.close())
+
+    async def _collect(self, call: Call, upload: Upload) -> None:
+        parts = [call.blob]
+        while chunk := await upload.read():
+            parts.append(chunk)
+        call.blob, call.task = b"".join(parts), None
+        self._start(call)
+        self.end_batch()
+
+    def _run(self, call: Call) -> None:
+        function = call.function
+        origin.set((call.id, function.name))
+        try:
+            if call.cancelled:
+                raise asyncio.CancelledError
+            arguments = function.arguments(call)
+            self._succeed(call, *function.results(function.code(**arguments), arguments))
+        except BaseException as error:
+            self._fail(call, error)
+
+    async def _run_async(self, call: Call) -> None:
+        function = call.function
+        origin.set((call.id, function.name))
+        try:
+            arguments = function.arguments(call)
+            self._succeed(call, *function.results(await function.code(**arguments), arguments))
+        except BaseException as error:
+            self._fail(call, error)
+        if not self._flush_due:
+            self._flush_soon()
+
+    async def _run_streaming(self, call: Call) -> None:
+        call.download = Download(call.id, self._send)
+        await streaming.run(call, call.download, self._send)
+        self._forget(call)
+
+    def _succeed(
+        self, call: Call, slots: Slots, outputs: bytes, status: int, headers: Headers, body: bytes
+    ) -> None:
+        if len(body) > CHUNK_BYTES:
+            head = ("result", call.id, slots, status, headers, True)
+            self.loop.call_soon_threadsafe(self._begin_download, call, head, outputs, body)
+            return
+        if logs.unfinished:
+            logs.finish_lines(call.id)
+        self.outbox.result(call.id, slots, status, headers, False, outputs + body)
+        del self._calls[call.id]
+
+    def _begin_download(
+        self, call: Call, head: tuple[Any, ...], outputs: bytes, body: bytes
+    ) -> None:
+        async def download() -> None:
+            call.download = Download(call.id, self._send)
+            self._send(head, outputs + body[:CHUNK_BYTES])
+            await call.download.write(body, CHUNK_BYTES)
+            self._forget(call)
+            self._send(("end", call.id))
+
+        if call.cancelled:
+            self._abandon(call)
+        else:
+            self._spawn(call, download())
+
+    def _fail(self, call: Call, error: BaseException) -> None:
+        self._forget(call)
+        if call.cancelled and isinstance(error, asyncio.CancelledError):
+            self.outbox.send(("failed", call.id, _CANCELLED, ""))
+        else:
+            self.outbox.send(("failed", call.id, errors.summary(error), errors.stack(error)))
+
+    def _forget(self, call: Call) -> None:
+        logs.finish_lines(call.id)
+        self._calls.pop(call.id, None)
