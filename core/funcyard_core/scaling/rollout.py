@@ -1,0 +1,56 @@
+"""Which of an app's instances leave and how many start, when scaling and rolling out alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Seat:
+    """An instance that has not been told to leave."""
+
+    name: str
+    ready: bool = True
+    outdated: bool = False
+    event_calls: int = 0
+    http_calls: int = 0
+    created_s: float = 0
+    stuck: bool = False
+
+
+@dataclass(frozen=True)
+class Steps:
+    start: int
+    stop: list[str]
+
+
+def next_steps(seats: Sequence[Seat], *, wanted: int, room: int, make_way: bool) -> Steps:
+    """Move towards `wanted` current instances, with at most `room` at once.
+
+    An outdated instance leaves once its successor is ready. With no room for both, and
+    `make_way`, it leaves first.
+    """
+    target = min(wanted, room)
+    order = sorted(seats, key=_first_to_leave)
+    current = [seat for seat in order if not seat.outdated]
+    old = [seat for seat in order if seat.outdated and seat.ready]
+    stop = [seat for seat in order if seat.outdated and not seat.ready]
+
+    def drop(group: list[Seat], number: int) -> None:
+        stop.extend(group[: max(0, number)])
+        del group[: max(0, number)]
+
+    drop(current, len(current) - target)
+    ready = sum(seat.ready for seat in current)
+    drop(old, len(old) + ready - target)
+    drop(current, min(len(current) - ready, len(old) + len(current) - room))
+    drop(old, len(old) + len(current) - room)
+    start = min(target, room - len(old)) - len(current)
+    if make_way and not start and not stop and ready == len(current):
+        drop(old, max(1, target // 4))
+        start = len(stop)
+    return Steps(start, [seat.name for seat in stop])
+
+
+def _first_to_leave(seat: Seat) -> tuple[bool, bool, int, int, float]:
+    # Events may run for an hour, requests for minutes. The oldest instance is the warmest.
+    return seat.ready, not seat.stuck, seat.event_calls, seat.http_calls, -seat.created_s

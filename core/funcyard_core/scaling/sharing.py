@@ -1,0 +1,81 @@
+"""How a plan's instances are shared among its apps."""
+
+import heapq
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+TURN_S = 15  # with more busy apps than instances, each serves at least this long once ready
+REST_S = 10  # and then waits this long before it may take another's place
+
+
+class Turn(IntEnum):
+    """An app's place in the line for its first instance."""
+
+    HOLDING = 0
+    WAITING = 1
+    WAITING_TO_LOAD = 2  # nothing waits for it but its own status
+    OVER = 3
+    RESTING = 4
+
+
+@dataclass(frozen=True)
+class Claim:
+    have: int
+    wanted: int  # it is never granted more
+    reserved: int = 0
+    needed: int = 0
+    turn: Turn | None = None  # None unless it has something to do right now
+    since_s: float = 0  # when it began to wait, or to hold
+    recent: bool = False
+    rolling: bool = False  # one more instance lets it replace another without a gap
+
+
+def share(capacity: int, claims: Mapping[str, Claim]) -> dict[str, int]:
+    """Each round is met in full, or evenly, before the next gets anything."""
+    granted = dict.fromkeys(claims, 0)
+    left = capacity
+
+    def fill(limit: Callable[[str, Claim], int]) -> None:
+        nonlocal left
+        if left <= 0:
+            return
+        limits = {key: min(limit(key, claim), claim.wanted) for key, claim in claims.items()}
+
+        def place(key: str) -> tuple[int, bool, float, str]:
+            # Between equals, an instance stays where it is.
+            return granted[key], granted[key] >= claims[key].have, -claims[key].since_s, key
+
+        line = [place(key) for key in claims if granted[key] < limits[key]]
+        heapq.heapify(line)
+        while line and left > 0:
+            key = heapq.heappop(line)[-1]
+            granted[key] += 1
+            left -= 1
+            if granted[key] < limits[key]:
+                heapq.heappush(line, place(key))
+
+    fill(lambda _, claim: claim.reserved)
+    for key in _line_for_first_instance(claims):
+        if left > 0 and not granted[key] and claims[key].wanted:
+            granted[key] = 1
+            left -= 1
+    fill(lambda key, claim: granted[key] + 1 if claim.rolling and granted[key] else 0)
+    fill(lambda _, claim: min(claim.have, claim.recent))
+    fill(lambda _, claim: claim.needed + claim.rolling)
+    fill(lambda _, claim: claim.have)
+    fill(lambda _, claim: claim.wanted)
+    return granted
+
+
+def _line_for_first_instance(claims: Mapping[str, Claim]) -> list[str]:
+    line = [
+        (claim.turn, -claim.since_s if claim.turn is Turn.OVER else claim.since_s, key)
+        for key, claim in claims.items()
+        if claim.turn is not None
+    ]
+    # A thousand new apps must not stand before a request, nor wait for ever behind busy ones.
+    if loading := [entry for entry in line if entry[0] is Turn.WAITING_TO_LOAD]:
+        first = min(loading)
+        line[line.index(first)] = (Turn.WAITING, *first[1:])
+    return [key for _, _, key in sorted(line)]

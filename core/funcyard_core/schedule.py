@@ -1,0 +1,187 @@
+"""A timer's schedule: an NCRONTAB expression or an interval, in the app's time zone.
+
+Cron libraries differ from NCRONTAB on reversed ranges, names, day-and-weekday and the repeated
+hour of daylight saving, which is most of what there is to do here.
+"""
+
+import bisect
+import calendar
+import functools
+import hashlib
+import math
+import re
+import zoneinfo
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, tzinfo
+
+from funcyard_core.config import Settings, timespan_s
+from funcyard_core.errors import AppConfigError
+
+MAX_LENGTH = 1024
+# Any day that falls on a given weekday at all does so within this many years.
+_SEARCH_YEARS = 41
+_LONGEST_CLOCK_CHANGE_S = 7200
+
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
+_FIELDS = (  # name, lowest, highest, names of the values
+    ("second", 0, 59, ""),
+    ("minute", 0, 59, ""),
+    ("hour", 0, 23, ""),
+    ("day", 1, 31, ""),
+    ("month", 1, 12, _MONTHS),
+    ("weekday", 0, 6, _WEEKDAYS),
+)
+_TERM = re.compile(r"(?:\*|(\w{1,9})(?:-(\w{1,9}))?)(?:/(\d{1,9}))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    text: str
+    zone: tzinfo
+
+    def next_after(self, time_s: float) -> float:
+        """Infinity if there is none: 31 February is a common way to park a timer."""
+        raise NotImplementedError
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.text} {self.zone}".encode()).hexdigest()[:12]
+
+    def is_frequent(self, time_s: float) -> bool:
+        """Whether ticks come less than a minute apart, which turns Azure's monitor off."""
+        first_s = self.next_after(time_s)
+        return first_s < math.inf and self.next_after(first_s) - first_s < 60
+
+
+@dataclass(frozen=True)
+class Interval(Schedule):
+    period_s: float
+
+    def next_after(self, time_s: float) -> float:
+        return time_s + self.period_s
+
+
+@dataclass(frozen=True)
+class Cron(Schedule):
+    fields: tuple[tuple[int, ...], ...]
+    # A range, step or star in the time of day goes on through an hour that the clocks repeat.
+    continuous: bool
+
+    def next_after(self, time_s: float) -> float:
+        # Around a change of the clocks, the next tick may be ahead by either offset.
+        offsets = {
+            datetime.fromtimestamp(time_s + shift_s, self.zone).utcoffset()
+            for shift_s in (-_LONGEST_CLOCK_CHANGE_S, _LONGEST_CLOCK_CHANGE_S)
+        }
+        start = datetime.fromtimestamp(math.floor(time_s), UTC).replace(tzinfo=None)
+        return min(
+            next((at_s for at_s in self._instants(start + offset) if at_s > time_s), math.inf)
+            for offset in offsets
+            if offset is not None
+        )
+
+    def _instants(self, start: datetime) -> Iterator[float]:
+        for day in self._days(start.date()):
+            for clock in self._times(start.time() if day == start.date() else time.min):
+                local = datetime.combine(day, clock, self.zone)
+                # For a time that the clocks skip, this is as far past the change.
+                yield (first_s := local.timestamp())
+                if self.continuous and (again_s := local.replace(fold=1).timestamp()) > first_s:
+                    yield again_s
+
+    def _days(self, start: date) -> Iterator[date]:
+        days, months, weekdays = self.fields[3:]
+        for year in range(start.year, start.year + _SEARCH_YEARS):
+            for month in _from(months, start.month if year == start.year else 1):
+                for number in days[: bisect.bisect(days, calendar.monthrange(year, month)[1])]:
+                    day = date(year, month, number)
+                    if day >= start and day.isoweekday() % 7 in weekdays:
+                        yield day
+
+    def _times(self, start: time) -> Iterator[time]:
+        seconds, minutes, hours = self.fields[:3]
+        for hour in _from(hours, start.hour):
+            for minute in _from(minutes, start.minute if hour == start.hour else 0):
+                same_minute = (hour, minute) == (start.hour, start.minute)
+                for second in _from(seconds, start.second if same_minute else 0):
+                    yield time(hour, minute, second)
+
+
+def _from(values: tuple[int, ...], lowest: int) -> tuple[int, ...]:
+    return values[bisect.bisect_left(values, lowest) :]
+
+
+def parse_schedule(text: str, settings: Settings) -> Schedule:
+    """`text` is the binding's `schedule`, which may name a `%setting%`."""
+    if not isinstance(text, str) or not text.strip():
+        raise AppConfigError("The timer has no schedule. Give it one, such as '0 */5 * * * *'.")
+    what = f"The schedule {text[:80]!r}"
+    resolved = settings.resolve(text)
+    if len(resolved) > MAX_LENGTH:
+        raise AppConfigError(f"{what} is longer than {MAX_LENGTH} characters.")
+    parts = resolved.lower().split()
+    zone = _time_zone(settings)
+    if len(parts) == 1 and ":" in parts[0]:
+        period_s = timespan_s(parts[0], what)
+        if not 1 <= period_s <= 3650 * 86_400:
+            raise AppConfigError(f"{what} must be an interval from one second to ten years.")
+        return Interval(parts[0], zone, period_s)
+    if len(parts) not in (5, 6):
+        raise AppConfigError(
+            f"{what} must have six fields (second minute hour day month weekday), five without "
+            "the second, or be an interval such as 00:05:00."
+        )
+    parts = ["0", *parts][-6:]
+    fields = tuple(_field(what, part, *field) for part, field in zip(parts, _FIELDS, strict=True))
+    continuous = any(mark in part for part in parts[:3] for mark in "*-/")
+    return Cron(" ".join(parts), zone, fields, continuous)
+
+
+def _field(what: str, text: str, name: str, low: int, high: int, names: str) -> tuple[int, ...]:
+    error = AppConfigError(
+        f"{what} has a bad {name}. Use {low} to {high}{' or English names' if names else ''}, "
+        "as a value, a list (a,b), a range (a-b), * or a step (*/n)."
+    )
+
+    def value(word: str) -> int:
+        if word.isdigit() and low <= int(word) <= high:
+            return int(word)
+        for number, candidate in enumerate(names.split(), low):
+            if candidate.startswith(word):
+                return number
+        raise error
+
+    values: set[int] = set()
+    for term in text.split(","):
+        if (match := _TERM.fullmatch(term)) is None:
+            raise error
+        first, last, step = match.groups()
+        start = value(first) if first else low
+        end = value(last) if last else start if first and not step else high
+        values.update(range(min(start, end), max(start, end) + 1, max(1, int(step or 1))))
+    return tuple(sorted(values))
+
+
+def _time_zone(settings: Settings) -> tzinfo:
+    for setting in ("WEBSITE_TIME_ZONE", "TZ"):
+        if name := settings.get(setting, "").strip().removeprefix(":"):
+            if (key := _zone_keys().get(name.lower())) is None:
+                raise AppConfigError(
+                    f"The app setting {setting} is not a time zone. Use a name such as "
+                    "'Europe/Paris' or 'Romance Standard Time'."
+                )
+            return zoneinfo.ZoneInfo(key)
+    return UTC
+
+
+@functools.cache
+def _zone_keys() -> dict[str, str]:
+    # Imported here because a host checks its timers while a request waits.
+    from importlib.resources import files
+
+    from tzlocal.windows_tz import win_tz
+
+    known = {key: key for key in files("tzdata").joinpath("zones").read_text().split()}
+    return {name.lower(): key for name, key in (win_tz | known).items()}
