@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from funcyard_cli.options import Format, Output
+
 app = typer.Typer()
 
 Paths = Annotated[
@@ -15,3 +17,43 @@ Paths = Annotated[
         help="App folders or manifests. By default, this folder.",
     ),
 ]
+
+
+@app.command()
+def start(
+    paths: Paths = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            "--port",
+            "-p",
+            min=0,
+            max=65535,
+            metavar="PORT",
+            help="0 picks a free one. By default, LocalHttpPort in local.settings.json, or 7071.",
+        ),
+    ] = None,
+    address: Annotated[
+        str,
+        typer.Option(metavar="IP", help="Where to listen. Beyond loopback, functions need keys."),
+    ] = "localhost",
+    enable_auth: Annotated[
+        bool, typer.Option("--enable-auth", help="Ask for keys on loopback too.")
+    ] = False,
+    reload: Annotated[bool, typer.Option(help="Load an app again when it is edited.")] = True,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show the controller's debug logs.")
+    ] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Run apps on this machine, with no cluster.
+
+    A folder is one app, which keeps an instance ready. A manifest holds FunctionApps,
+    FunctionPlans, Secrets and ConfigMaps, which scale as they would on a cluster.
+    """
+    from funcyard_cli.local import run
+
+    as_json = output is Format.JSON
+    run.start(
+        run.StartOptions(paths or [Path()], address, port, enable_auth, reload, as_json, verbose)
+    )

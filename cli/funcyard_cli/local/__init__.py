@@ -1,0 +1,1 @@
+"""Running apps with no cluster: each instance is a group of processes on this machine."""

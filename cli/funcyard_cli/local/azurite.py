@@ -1,0 +1,148 @@
+"""Running Azurite, the Storage emulator, for apps that say UseDevelopmentStorage=true."""
+
+import asyncio
+import fcntl
+import json
+import logging
+import re
+import shutil
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from funcyard_cli.errors import CommandError
+from funcyard_cli.local.directories import cache_directory, state_directory
+from funcyard_cli.local.processes import Children
+
+log = logging.getLogger("funcyard.local")
+
+VERSION = "3.35.0"  # the last that runs on Node 20
+PORTS = {"blob": 10000, "queue": 10001, "table": 10002}
+
+_OLDEST = (3, 34)  # the first whose telemetry can be, and must be, turned off
+_WANTED = re.compile(r"\s*UseDevelopmentStorage\s*=\s*true[\s;]*", re.IGNORECASE)
+_CHECK_INTERVAL_S = 2
+_WITHOUT = (
+    "Queue, blob and table functions cannot run until Azurite listens on ports 10000 to 10002; "
+    "HTTP and timer functions can."
+)
+
+
+def is_wanted(values: Iterable[str]) -> bool:
+    return any(map(_WANTED.fullmatch, values))
+
+
+class Azurite:
+    def __init__(self, children: Children, folders: Iterable[Path]) -> None:
+        self.stop = asyncio.Event()
+        self._children = children
+        self._folders = [*folders, Path.cwd()]
+        self._output: deque[bytes] = deque(maxlen=8)
+
+    async def provide(self) -> None:
+        """Run it whenever nothing listens, since an emulator of someone else's may stop."""
+        failures = 0
+        while not self.stop.is_set():
+            missing = [service for service, port in PORTS.items() if not await _listens(port)]
+            try:
+                if missing:
+                    await self._run(missing)
+            except CommandError as error:
+                log.warning("%s %s", error, _WITHOUT)
+                return
+            except ChildProcessError as error:
+                failures += 1
+                log.warning("%s", error)
+            await asyncio.wait(
+                [waiter := asyncio.create_task(self.stop.wait())],
+                timeout=_CHECK_INTERVAL_S * 2 ** min(failures, 5),
+            )
+            waiter.cancel()
+
+    async def _run(self, services: list[str]) -> None:
+        node = shutil.which("node")
+        if node is None:
+            raise CommandError(
+                "UseDevelopmentStorage=true needs Azurite, which needs Node.js, and `node` is not "
+                "on the PATH. Install Node.js and start again."
+            )
+        data = state_directory() / "azurite"
+        data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (data / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return  # another run is starting it
+            package = next(filter(_is_usable, self._candidates()), None) or await self._install()
+            command = [node, str(package / "dist/src/azurite.js"), "--location", str(data)]
+            command += ["--silent", "--disableTelemetry", "--skipApiVersionCheck"]
+            for service, port in PORTS.items():
+                command += [f"--{service}Host", "127.0.0.1"]
+                command += [f"--{service}Port", str(port if service in services else 0)]
+            log.info("Starting Azurite, with its data in %s.", data)
+            await self._call("Azurite", command)
+
+    def _candidates(self) -> Iterator[Path]:
+        for folder in self._folders:
+            yield from (parent / "node_modules/azurite" for parent in (folder, *folder.parents))
+        if program := shutil.which("azurite"):
+            yield from Path(program).resolve().parents
+        yield _installed() / "node_modules/azurite"
+
+    async def _install(self) -> Path:
+        npm = shutil.which("npm")
+        if npm is None:
+            raise CommandError(
+                "UseDevelopmentStorage=true needs Azurite, and `npm`, which would install it, is "
+                "not on the PATH. Install npm and start again."
+            )
+        log.info("Installing Azurite %s in %s. This happens once.", VERSION, _installed())
+        # An install that was cut short must not be taken for a whole one.
+        draft = _installed().with_name("azurite-unfinished")
+        for leftover in (draft, _installed()):
+            await asyncio.to_thread(shutil.rmtree, leftover, ignore_errors=True)
+        draft.mkdir(parents=True)
+        options = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
+        try:
+            await self._call(
+                "npm", [npm, "install", "--prefix", str(draft), *options, f"azurite@{VERSION}"]
+            )
+        except ChildProcessError as error:
+            raise CommandError(f"{error}\nRun `npm install -g azurite@{VERSION}`.") from None
+        if self.stop.is_set():
+            raise asyncio.CancelledError
+        return draft.rename(_installed()) / "node_modules/azurite"
+
+    async def _call(self, name: str, command: list[str]) -> None:
+        self._output.clear()
+        status = await self._children.run(command, {}, self._heard, stop=self.stop)
+        if status and not self.stop.is_set():
+            said = b"\n".join(self._output).decode(errors="replace")
+            raise ChildProcessError(f"{name} ended with status {status}:\n{said}")
+
+    def _heard(self, lines: list[bytes]) -> None:
+        self._output += lines
+        if any(b"Table service is successfully listening" in line for line in lines):
+            log.info("Azurite is ready.")
+
+
+def _installed() -> Path:
+    return cache_directory() / f"azurite-{VERSION}"
+
+
+def _is_usable(package: Path) -> bool:
+    try:
+        about = json.loads((package / "package.json").read_bytes())
+        version = tuple(map(int, about["version"].split(".")[:2]))
+        return bool(about["name"] == "azurite" and version >= _OLDEST)
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+async def _listens(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+    except OSError:
+        return False
+    writer.close()
+    return True

@@ -1,0 +1,53 @@
+"""Which of an app's files are code, so that editing them, and nothing else, reloads it."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".dll", ".jar", ".ps1", ".psm1", ".psd1", ".sh", ".exe"}
+_NAMES = {
+    "function.json",
+    "functions.metadata",
+    "host.json",
+    "local.settings.json",
+    "package.json",
+    "package-lock.json",
+    "requirements.txt",
+    "worker.config.json",
+}
+# The last two are Azurite's, when someone runs it in the app's folder.
+_SKIPPED = {"__pycache__", "node_modules", "__blobstorage__", "__queuestorage__"}
+
+
+def is_code(path: Path) -> bool:
+    if path.name.startswith("."):  # editors keep their lock and swap files so
+        return False
+    # A compiled custom handler has no suffix.
+    executable = not path.suffix and os.access(path, os.X_OK)
+    return path.suffix in _SUFFIXES or path.name in _NAMES or executable
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Folders and their files, without hidden folders, caches and installed packages."""
+    for folder, children, files in os.walk(root):
+        children[:] = sorted(
+            name
+            for name in children
+            if not name.startswith(".")
+            and name not in _SKIPPED
+            and not os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))
+        )
+        yield Path(folder), sorted(files)
+
+
+def edition(root: Path) -> str:
+    """Changes whenever the code in a folder, or a zip, does."""
+    code = (folder / name for folder, files in walk(root) for name in files)
+    digest = hashlib.sha256()
+    for path in filter(is_code, code) if root.is_dir() else [root]:
+        with contextlib.suppress(OSError):  # it went while we looked
+            stat = path.stat()
+            digest.update(repr((path, stat.st_mtime_ns, stat.st_size)).encode())
+    return digest.hexdigest()[:16]

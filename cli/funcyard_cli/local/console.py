@@ -1,0 +1,96 @@
+"""What `funcyard start` shows: its processes' logs, its own, and each app's functions."""
+
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from funcyard_cli import log_lines
+from funcyard_cli.output import table
+from funcyard_core.controller.driver import App, Plan
+from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus
+from funcyard_core.service import timestamp
+
+log = logging.getLogger("funcyard.local")
+
+_LEVELS = {"DEBUG": "Debug", "INFO": "Information"}
+
+
+class Console(logging.Handler):
+    def __init__(self, as_json: bool, on_closed: Callable[[], None]) -> None:
+        super().__init__()
+        self.lone_url: str | None = None  # of the only app, which answers under any host name
+        self._as_json = as_json
+        self._on_closed = on_closed
+        self._shown: dict[tuple[str, str, str], object] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = _line(_LEVELS.get(record.levelname, record.levelname.title()), self.format(record))
+        self._write([self._text(line | {"category": record.name} | getattr(record, "fields", {}))])
+
+    def show_lines(self, lines: list[bytes], instance: str | None = None) -> None:
+        """Show a child's output."""
+        self._write(self._convert(line.decode(errors="replace"), instance) for line in lines)
+
+    def _convert(self, line: str, instance: str | None) -> str:
+        record = log_lines.parse(line)
+        if "time" not in record:
+            record = _line("Information", record["message"]) | {"category": "output"}
+        return self._text(({"instance": instance} if instance else {}) | record)
+
+    def _text(self, record: dict[str, Any]) -> str:
+        return json.dumps(record) if self._as_json else log_lines.render(record)
+
+    def _write(self, lines: Iterable[str]) -> None:
+        try:
+            print("\n".join(lines), flush=True)
+        except OSError:
+            # The terminal or pipe has gone, as after `funcyard start | head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self._on_closed()
+
+    def _is_news(self, about: App | Plan, topic: str, fact: object) -> bool:
+        key = (about.namespace, about.name, topic)
+        before, self._shown[key] = self._shown.get(key), fact
+        return fact != before
+
+    def show_status(self, app: App, status: FunctionAppStatus) -> None:
+        fields = {"app": f"{app.namespace}/{app.name}"}
+        if status.revision is None or not self._is_news(app, "revision", status.revision):
+            return
+        url = self.lone_url or status.url or ""
+        fields |= {"revision": status.revision, "url": url}
+        rows = [(function.name, _describe(function, url)) for function in status.functions]
+        if not self._is_news(app, "functions", rows):
+            log.info("Reloaded.", extra={"fields": fields})
+        elif rows:
+            log.info("Functions:\n%s", table(rows), extra={"fields": fields})
+        else:
+            log.warning("The app loaded, but has no functions.", extra={"fields": fields})
+
+    def show_plan_status(self, plan: Plan, status: FunctionPlanStatus) -> None:
+        faults = [each.message for each in status.conditions if each.status == "False"]
+        if self._is_news(plan, "faults", faults) and faults:
+            log.warning("Plan %s: %s", plan.name, " ".join(faults))
+
+    def show_event(self, app: App, reason: str, message: str, warning: bool) -> None:
+        fields = {"app": f"{app.namespace}/{app.name}", "reason": reason}
+        log.log(logging.WARNING if warning else logging.DEBUG, message, extra={"fields": fields})
+
+
+def _line(level: str, message: str) -> dict[str, Any]:
+    return {"time": timestamp(time.time()), "level": level, "message": message}
+
+
+def _describe(function: FunctionStatus, url: str) -> str:
+    if function.error:
+        return f"cannot run: {function.error}"
+    if function.disabled:
+        return "disabled"
+    if function.route is None:
+        return function.trigger
+    methods = f"[{','.join(function.methods).upper()}] " if function.methods else ""
+    return f"{methods}{url.rstrip('/')}{function.route}"

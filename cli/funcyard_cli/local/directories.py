@@ -1,0 +1,22 @@
+"""Where local runs keep things for the user."""
+
+import os
+import tempfile
+from pathlib import Path
+
+RUN_PREFIX = "funcyard-run-"
+
+
+def state_directory() -> Path:
+    """What outlasts a run and cannot be made again: keys, timers and emulated Storage."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "funcyard")
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "funcyard")
+
+
+def runs_directory() -> Path:
+    """Each run has a folder here, with Unix sockets, whose paths macOS limits to 104 bytes."""
+    usual = tempfile.gettempdir()
+    return Path(usual if len(usual) <= 50 else "/tmp")

@@ -1,0 +1,221 @@
+"""The process driver: an instance is a host process and a launcher for each worker."""
+
+import asyncio
+import dataclasses
+import hashlib
+import itertools
+import logging
+import secrets
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from funcyard_cli.local import workers
+from funcyard_cli.local.console import Console
+from funcyard_cli.local.directories import cache_directory
+from funcyard_cli.local.processes import Children
+from funcyard_cli.local.state import AppState
+from funcyard_core.controller.driver import (
+    App,
+    Caller,
+    Fleet,
+    Instance,
+    Plan,
+    Problem,
+    Revision,
+    Shape,
+)
+from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus
+from funcyard_core.service import spawn
+
+log = logging.getLogger("funcyard.local")
+
+_CORES = {"EP1": 1, "EP2": 2, "EP3": 4}
+
+
+@dataclass
+class _Running:
+    instance: Instance
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] = field(init=False)
+
+
+class ProcessDriver:
+    check_address: Callable[[str], None] | None = None  # the apps are the user's own
+
+    fleet: Fleet
+    controller_address: str
+
+    def __init__(self, children: Children, console: Console) -> None:
+        self.states: dict[str, AppState] = {}
+        self._children = children
+        self._console = console
+        self._running: dict[str, _Running] = {}
+        self._callers: dict[str, Caller] = {}
+        self._numbers = itertools.count()
+        self._closing = False
+
+    def fingerprint(self, shape: Shape, namespace: str) -> str:
+        _launcher(shape)
+        parts = (shape.stack, shape.version, shape.workers, shape.in_process, shape.pod)
+        return hashlib.sha256(repr((*parts, _cores(shape))).encode()).hexdigest()[:10]
+
+    async def create_instance(self, instance: Instance, shape: Shape) -> None:
+        if _key(instance) in self._running or self._closing:
+            return
+        launcher = _launcher(shape)
+        running = self._running[_key(instance)] = _Running(instance)
+        running.task = spawn(self._run_instance(running, shape, launcher))
+        self.fleet.set_instance(instance)
+
+    async def adopt_instance(self, instance: Instance) -> None:
+        running = self._running.get(_key(instance))
+        if running is None or running.instance.app not in (None, instance.app):
+            raise Problem("PlaceholderGone", f"{instance.name} is no longer a placeholder.")
+        self._update(
+            running, app=instance.app, app_uid=instance.app_uid, revision=instance.revision
+        )
+
+    async def delete_instance(self, instance: Instance, *, drain: bool = True) -> None:
+        running = self._running.get(_key(instance))
+        if running is None:
+            self.fleet.remove_instance(_key(instance))
+            return
+        running.stop.set()
+        self._update(running, leaving=True)
+        if not drain:
+            # A task that is cancelled before its first step would not clean up.
+            asyncio.get_running_loop().call_soon(running.task.cancel)
+
+    async def drain(self) -> None:
+        """Let every instance finish its calls, and make no more."""
+        self._closing = True
+        tasks = [running.task for running in self._running.values()]
+        for running in self._running.values():
+            running.stop.set()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def admit(self, caller: Caller, directory: Path) -> dict[str, str]:
+        """Give a process its token. Returns the variables with which it dials the controller."""
+        token = secrets.token_urlsafe(32)
+        self._callers[token] = caller
+        directory.mkdir()
+        (directory / "token").write_text(token)
+        return {
+            "FUNCYARD_CONTROLLER": self.controller_address,
+            "FUNCYARD_TOKEN_FILE": str(directory / "token"),
+            "FUNCYARD_ADDRESS": "127.0.0.1",
+            "FUNCYARD_METRICS_PORT": "0",
+        }
+
+    async def identify(self, token: str) -> Caller | None:
+        return self._callers.get(token)
+
+    async def _run_instance(
+        self, running: _Running, shape: Shape, launcher: workers.Launcher
+    ) -> None:
+        key, name = _key(running.instance), running.instance.name
+        directory = self._children.directory / str(next(self._numbers))
+        launchers = []
+        try:
+            environment = self.admit(Caller("host", key), directory) | {
+                "FUNCYARD_INSTANCE": name,
+                "FUNCYARD_LINK_PORT": "0",
+                "FUNCYARD_STACK": shape.stack,
+                "FUNCYARD_WORKERS": str(shape.workers),
+                "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
+                "FUNCYARD_CORES": str(_cores(shape)),
+                "FUNCYARD_RUN_DIR": str(directory),
+                "FUNCYARD_APP_DIR": str(directory / "wwwroot"),
+                "FUNCYARD_DEPENDENCIES_DIR": str(cache_directory() / "dependencies"),
+            }
+            (directory / "wwwroot").mkdir()
+            # Workers get no SIGTERM: they go once the host, which needs them to drain, has gone.
+            never = asyncio.Event()
+            for index in range(0 if shape.in_process else shape.workers):
+                slot = f"worker-{index}"
+                own = launcher.environment | {"FUNCYARD_SLOT": str(directory / slot)}
+                launchers.append(spawn(self._keep(running, slot, launcher.command, own, never)))
+            host = [sys.executable, "-m", "funcyard_host"]
+            await self._keep(running, "host", host, environment, running.stop)
+        finally:
+            del self._running[key]
+            self._callers = {t: c for t, c in self._callers.items() if c.instance != key}
+            for task in launchers:
+                task.cancel()
+            try:
+                await asyncio.gather(*launchers, return_exceptions=True)
+            finally:
+                self.fleet.remove_instance(key)
+            await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+
+    async def _keep(
+        self,
+        running: _Running,
+        part: str,
+        command: list[str],
+        environment: Mapping[str, str],
+        stop: asyncio.Event,
+    ) -> None:
+        name = running.instance.name
+
+        def crashed(how: str, pause_s: float) -> None:
+            text = f"{'The host' if part == 'host' else f'The launcher of {part}'} {how}"
+            log.warning("%s, and starts again.", text, extra={"fields": {"instance": name}})
+            if pause_s:
+                self._update(running, problem=Problem("CrashLoopBackOff", f"{text}."))
+                restarted = partial(self._update, running, problem=None)
+                asyncio.get_running_loop().call_later(pause_s, restarted)
+
+        show = partial(self._console.show_lines, instance=name)
+        await self._children.keep_running(command, environment, show, crashed, stop=stop)
+
+    def _update(self, running: _Running, **changes: Any) -> None:
+        if self._running.get(_key(running.instance)) is running:
+            running.instance = dataclasses.replace(running.instance, **changes)
+            self.fleet.set_instance(running.instance)
+
+    async def workload_identity(self, app: App, revision: Revision) -> None:
+        return None
+
+    async def save_app_status(self, app: App, status: FunctionAppStatus) -> None:
+        self.states[_key(app)].update(timers=status.timers)
+        if not self._closing:
+            self._console.show_status(app, status)
+
+    async def save_plan_status(self, plan: Plan, status: FunctionPlanStatus) -> None:
+        if not self._closing:
+            self._console.show_plan_status(plan, status)
+
+    async def save_revisions(self, app: App, revisions: Sequence[Revision]) -> None:
+        """Nothing is kept: the next run starts from the files as they are then."""
+
+    async def change_keys(
+        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+    ) -> dict[str, str]:
+        state = self.states[_key(app)]
+        had = state.stored.keys
+        merged = {**had, **changes} if overwrite else {**changes, **had}
+        state.update(keys={name: key for name, key in merged.items() if key is not None})
+        return state.stored.keys
+
+    def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+        if not self._closing:
+            self._console.show_event(app, reason, message, warning)
+
+
+def _key(resource: App | Instance) -> str:
+    return f"{resource.namespace}/{resource.name}"
+
+
+def _launcher(shape: Shape) -> workers.Launcher:
+    return workers.launcher(shape.stack, shape.pod.node_selector.get(workers.PYTHON_LABEL))
+
+
+def _cores(shape: Shape) -> int:
+    """As on a cluster, since defaults such as a queue's batch follow from it."""
+    return 1 if shape.plan.tier == "Consumption" else _CORES[shape.plan.sku]

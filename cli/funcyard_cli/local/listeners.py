@@ -1,0 +1,55 @@
+"""Binding the port that clients use. Requests queue on it while the FrontEnd starts or restarts."""
+
+import errno
+import ipaddress
+import socket
+
+from funcyard_cli.errors import CommandError
+
+LOOPBACK = "localhost"
+_BACKLOG = 2048
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return address == LOOPBACK or ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        raise CommandError("--address must be an IP address, such as 0.0.0.0.") from None
+
+
+def listen(address: str, port: int, attempts: int = 5) -> list[socket.socket]:
+    """Loopback is two sockets: clients resolve `localhost` and names under it either way."""
+    sockets = []
+    try:
+        sockets.append(_bind("127.0.0.1" if address == LOOPBACK else address, port))
+        if address == LOOPBACK:
+            sockets += _bind_ipv6(sockets[0].getsockname()[1])
+    except OSError as error:
+        for bound in sockets:
+            bound.close()
+        if error.errno != errno.EADDRINUSE:
+            cause = errno.errorcode.get(error.errno or 0, "")
+            raise CommandError(
+                f"Cannot listen on port {port} of {address} ({cause}). Choose another --port or "
+                "--address."
+            ) from None
+        if port == 0 and attempts:
+            return listen(address, port, attempts - 1)
+        raise CommandError(
+            f"Port {port} is in use. Stop what listens there, or choose another with --port."
+        ) from None
+    return sockets
+
+
+def _bind(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family, backlog=_BACKLOG)
+
+
+def _bind_ipv6(port: int) -> list[socket.socket]:
+    try:
+        return [_bind("::1", port)]
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise
+        return []  # this machine has no IPv6

@@ -1,0 +1,153 @@
+"""Child processes that cannot outlive this one, even if it is killed.
+
+Each child leads a process group, together with a small shell that reads the tether: a pipe that
+only we can write to. When we end, however we end, the read returns and the shell kills its group.
+Those shells hold a second pipe open, so the janitor that reads it removes the run's folder only
+once nothing is left to write there. This needs nothing beyond POSIX.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from funcyard_cli.local.directories import RUN_PREFIX, runs_directory
+
+_TETHERED = """
+exec 3<&0
+(read -r _ <&3; kill -s KILL 0) >/dev/null &
+exec "$@" </dev/null 2>&1 3<&-
+"""
+_JANITOR = 'read -r _; chmod -R u+w "$0"; rm -rf "$0"'
+_MAX_LINE_BYTES = 1 << 20
+_MAX_BACK_OFF_S = 30
+_STEADY_S = 60
+
+Lines = Callable[[list[bytes]], None]
+
+
+class Children:
+    """Owns the tether and the run's folder."""
+
+    def __init__(self) -> None:
+        self.directory = Path(tempfile.mkdtemp(prefix=RUN_PREFIX, dir=runs_directory()))
+        self._tether, self._held = os.pipe()
+        swept, self._in_use = os.pipe()
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", _JANITOR, self.directory],
+            stdin=swept,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        os.close(swept)
+
+    def close(self) -> None:
+        for descriptor in (self._held, self._in_use, self._tether):
+            os.close(descriptor)
+        self._janitor.wait()
+
+    async def run(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        on_lines: Lines,
+        *,
+        stop: asyncio.Event | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> int:
+        """Run a command to its end. `stop` sends it SIGTERM; cancelling kills its whole group."""
+        output = _Output(on_lines)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _TETHERED, "funcyard-tether", *command),
+                stdin=self._tether,
+                stdout=output.sink,
+                stderr=self._in_use,
+                env={**os.environ, **environment},
+                # Not the user's folder, where `python -m` would find the app's modules.
+                cwd=self.directory,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+            stopper = asyncio.create_task(_terminate(process, stop or asyncio.Event()))
+            try:
+                return await process.wait()
+            finally:
+                stopper.cancel()
+                # The shell is still in the group, so its id cannot have been given to another.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        finally:
+            output.close()
+
+    async def keep_running(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        on_lines: Lines,
+        on_crash: Callable[[str, float], None],
+        *,
+        stop: asyncio.Event,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        """Restart as the kubelet does: at once, then ever later. `on_crash` is told how it ended
+        and the pause."""
+        pause_s = 0.0
+        while not stop.is_set():
+            started_s = time.monotonic()
+            try:
+                status = await self.run(
+                    command, environment, on_lines, stop=stop, pass_fds=pass_fds
+                )
+                how = f"exited with {status}" if status >= 0 else f"got signal {-status}"
+            except OSError as error:
+                how = f"could not start ({error.strerror})"
+            if stop.is_set():
+                return
+            if time.monotonic() - started_s > _STEADY_S:
+                pause_s = 0
+            on_crash(how, pause_s)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), pause_s)
+            pause_s = min(2 * pause_s or 1, _MAX_BACK_OFF_S)
+
+
+async def _terminate(process: asyncio.subprocess.Process, stop: asyncio.Event) -> None:
+    await stop.wait()
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(process.pid, signal.SIGTERM)
+
+
+class _Output:
+    """A pipe of our own: asyncio's would hide a child's exit while any grandchild held it."""
+
+    def __init__(self, on_lines: Lines) -> None:
+        self._source, self.sink = os.pipe()
+        self._on_lines = on_lines
+        self._partial = b""
+        os.set_blocking(self._source, False)
+        asyncio.get_running_loop().add_reader(self._source, self._read)
+
+    def _read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            *lines, self._partial = (self._partial + os.read(self._source, 1 << 16)).split(b"\n")
+            if len(self._partial) > _MAX_LINE_BYTES:
+                lines.append(self._partial)
+                self._partial = b""
+            if lines:
+                self._on_lines(lines)
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._source)
+        self._read()
+        if self._partial:
+            self._on_lines([self._partial])
+        os.close(self._source)
+        os.close(self.sink)

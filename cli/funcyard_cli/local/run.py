@@ -1,0 +1,219 @@
+"""`funcyard start`: the controller and a FrontEnd, with files in place of an API server."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+import sys
+import time
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from funcyard_cli.local import azurite, listeners
+from funcyard_cli.local.console import Console
+from funcyard_cli.local.driver import ProcessDriver
+from funcyard_cli.local.processes import Children
+from funcyard_cli.local.project import LocalApp, Project, load_project
+from funcyard_cli.local.runs import serve_snapshots
+from funcyard_cli.local.state import AppState
+from funcyard_core.controller.controller import Controller
+from funcyard_core.controller.driver import App, Caller, Plan, Problem
+from funcyard_core.controller.options import Options
+from funcyard_core.errors import AppConfigError
+from funcyard_core.resources import FunctionAppStatus
+from funcyard_core.service import spawn
+
+log = logging.getLogger("funcyard.local")
+
+DEFAULT_PORT = 7071
+DRAIN_S = 10
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    paths: Sequence[Path]
+    address: str
+    port: int | None
+    enable_auth: bool
+    reload: bool
+    as_json: bool
+    verbose: bool
+
+
+def start(options: StartOptions) -> None:
+    enforce_keys = not listeners.is_loopback(options.address) or options.enable_auth
+    project = load_project(options.paths)
+    port = (project.port or DEFAULT_PORT) if options.port is None else options.port
+    sockets = listeners.listen(options.address, port)
+    with contextlib.closing(Children()) as children:
+        asyncio.run(_serve(options, project, sockets, children, enforce_keys))
+
+
+async def _serve(
+    options: StartOptions,
+    project: Project,
+    sockets: list[socket.socket],
+    children: Children,
+    enforce_keys: bool,
+) -> None:
+    await LocalRun(options, sockets, children, enforce_keys).serve(project)
+
+
+class LocalRun:
+    def __init__(
+        self,
+        options: StartOptions,
+        sockets: list[socket.socket],
+        children: Children,
+        enforce_keys: bool,
+    ) -> None:
+        self._options = options
+        self._sockets = sockets
+        self._children = children
+        self._enforce_keys = enforce_keys
+        self._port: int = sockets[0].getsockname()[1]
+        specific = options.address not in (listeners.LOOPBACK, "0.0.0.0", "::")
+        host = options.address if specific else "localhost"
+        self._url = (
+            f"http://[{host}]:{self._port}" if ":" in host else f"http://{host}:{self._port}"
+        )
+        self._stop, self._abort = asyncio.Event(), asyncio.Event()
+        self._console = Console(options.as_json, on_closed=self._stop.set)
+        self._driver = ProcessDriver(children, self._console)
+        self._controller = self._driver.fleet = Controller(
+            self._driver,
+            Options(
+                url_port=self._port,
+                enforce_keys=enforce_keys,
+                lone_app_takes_any_host=True,
+                instances_outlive_controller=False,
+            ),
+        )
+        self._project = Project()
+        self._generation = 0
+        self._created_s: dict[str, float] = {}
+        self._storage: tuple[azurite.Azurite, asyncio.Task[None]] | None = None
+
+    async def serve(self, project: Project) -> None:
+        logging.basicConfig(handlers=[self._console], level=logging.WARNING, format="%(message)s")
+        logging.getLogger("funcyard").setLevel("DEBUG" if self._options.verbose else "INFO")
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, self._interrupted)
+        port = await self._controller.listen("127.0.0.1", 0)
+        self._driver.controller_address = f"127.0.0.1:{port}"
+        await serve_snapshots(self._children.directory, self._port, self._controller.snapshot)
+        log.info("Listening on %s", self._url, extra={"fields": {"port": self._port}})
+        self._apply(project)
+        controller = asyncio.create_task(self._controller.run())
+        frontend = spawn(self._run_frontend())
+        watcher = spawn(self._reload_on_edit())
+        await _first(controller, self._stop.wait())
+        watcher.cancel()
+        if controller.done():
+            controller.result()
+        logging.getLogger("funcyard.scaling").disabled = True
+        log.info("Stopping once running calls have finished. Press Ctrl-C again to stop now.")
+        await _first(self._drain(frontend), self._abort.wait(), timeout_s=DRAIN_S)
+        if self._storage and not self._abort.is_set():
+            # It saves its data on SIGTERM, and the calls that just ended needed it.
+            self._storage[0].stop.set()
+            await _first(self._storage[1], self._abort.wait(), timeout_s=DRAIN_S)
+        # Leaving the loop cancels every task, and with each the process group that it runs.
+
+    def _interrupted(self) -> None:
+        (self._abort if self._stop.is_set() else self._stop).set()
+
+    async def _drain(self, frontend: asyncio.Task[None]) -> None:
+        await self._driver.drain()
+        # What it still holds, no instance will come for.
+        await asyncio.wait([frontend], timeout=1)
+
+    async def _run_frontend(self) -> None:
+        descriptors = [listener.fileno() for listener in self._sockets]
+        environment = self._driver.admit(Caller("frontend"), self._children.directory / "frontend")
+        await self._children.keep_running(
+            [sys.executable, "-m", "funcyard_frontend"],
+            environment | {"FUNCYARD_LISTEN_FD": ",".join(map(str, descriptors))},
+            self._console.show_lines,
+            lambda how, _: log.warning("The FrontEnd %s, and starts again.", how),
+            stop=self._stop,
+            pass_fds=descriptors,
+        )
+
+    async def _reload_on_edit(self) -> None:
+        if not self._options.reload:
+            return
+        from funcyard_cli.local.watch import edits
+
+        fault = None
+        async for _ in edits(lambda: [*self._options.paths, *self._project.packages]):
+            try:
+                self._apply(await asyncio.to_thread(load_project, self._options.paths))
+                if fault:
+                    log.info("The files are valid again.")
+                fault = None
+            except (AppConfigError, OSError) as error:
+                if fault != (fault := str(error)):
+                    log.error("%s\nThe apps run on as they were until this is mended.", fault)
+
+    def _apply(self, project: Project) -> None:
+        """Tell the controller what has changed, as the operator does of a cluster."""
+        before = self._project
+        states = {key: AppState(app) for key, app in project.apps.items() if key not in before.apps}
+        self._driver.states |= states
+        self._project = project
+        self._generation += 1
+        self._console.lone_url = self._url if len(project.apps) == 1 else None
+        for warning in project.warnings:
+            if warning not in before.warnings:
+                log.warning("%s", warning)
+        for key in before.apps.keys() - project.apps.keys():
+            self._controller.remove_app(key)
+            del self._created_s[key]
+        for key in before.plans.keys() - project.plans.keys():
+            self._controller.remove_plan(key)
+        for key, spec in project.plans.items():
+            if spec != before.plans.get(key):
+                namespace, name = key.split("/")
+                self._controller.set_plan(Plan(namespace, name, spec, key, self._generation))
+        for key, app in project.apps.items():
+            if app != before.apps.get(key):
+                self._set_app(key, app, is_new=key in states)
+        values = (value for app in project.apps.values() for value in app.settings.values())
+        if self._storage is None and azurite.is_wanted(values):
+            emulator = azurite.Azurite(self._children, project.packages)
+            self._storage = (emulator, spawn(emulator.provide()))
+
+    def _set_app(self, key: str, app: LocalApp, *, is_new: bool) -> None:
+        state = self._driver.states[key]
+        state.update(keys=state.stored.keys | app.keys)
+        if not is_new:
+            log.info("The app has changed.", extra={"fields": {"app": key}})
+        elif self._enforce_keys:
+            fields = {"app": key, "keysFile": str(state.path)}
+            log.info("Its keys are in %s", state.path, extra={"fields": fields})
+        created_s = self._created_s.setdefault(key, time.time())
+        self._controller.set_app(
+            App(
+                app.namespace,
+                app.name,
+                app.spec,
+                app.settings,
+                uid=f"{key}/{created_s}",
+                generation=self._generation,
+                created_s=created_s,
+                keys=state.stored.keys,
+                problem=Problem(*app.problem) if app.problem else None,
+                edition=app.edition,
+                status=FunctionAppStatus(timers=state.stored.timers),
+            )
+        )
+
+
+async def _first(*waits: Awaitable[object], timeout_s: float | None = None) -> None:
+    """Wait for whichever ends first. The others are left for the loop's end to cancel."""
+    futures = [asyncio.ensure_future(wait) for wait in waits]
+    await asyncio.wait(futures, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)

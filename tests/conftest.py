@@ -1,0 +1,44 @@
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="module")
+def _module_exits():
+    with contextlib.ExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture(scope="module")
+def start_app(tmp_path_factory, _module_exits):
+    """`start_app(files, ...)` is LocalRun.of_app. A run lasts until closed or the module ends."""
+    from tests.support.local import LocalRun
+
+    def start(files, **options):
+        run = LocalRun.of_app(tmp_path_factory.mktemp("run"), files, **options)
+        return _module_exits.enter_context(run)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def start_paths(tmp_path_factory, _module_exits):
+    """`start_paths(PATH, ...)` runs folders and manifests that exist. It does not wait for them."""
+    from tests.support.local import LocalRun
+
+    def start(*paths, **options):
+        run = LocalRun(tmp_path_factory.mktemp("run"), *paths, **options)
+        return _module_exits.enter_context(run)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def storage(tmp_path_factory):
+    """An Azurite that all tests of a process share, so give queues and containers unique names."""
+    from tests.support.azurite import Azurite
+
+    with Azurite(tmp_path_factory.mktemp("storage"), in_memory=True) as azurite:
+        yield azurite
