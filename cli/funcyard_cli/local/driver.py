@@ -213,7 +213,7 @@ def _key(resource: App | Instance) -> str:
 
 
 def _launcher(shape: Shape) -> workers.Launcher:
-    return workers.launcher(shape.stack, shape.pod.node_selector.get(workers.PYTHON_LABEL))
+    return workers.launcher(shape.stack, shape.pod.node_selector)
 
 
 def _cores(shape: Shape) -> int:

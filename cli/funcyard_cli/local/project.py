@@ -144,12 +144,10 @@ def _add(
             "name them apart in a manifest."
         )
     package = Path(spec.package.path) if spec.package.path else None
-    if spec.runtime.stack == "python" and not spec.runtime.in_process:
-        python, fault = workers.find_python(package, spec.runtime.version, settings)
-        if fault:
-            project.warnings.append(f"{name[1]}: {fault}, so it runs on {python}.")
-        selector = spec.node_selector | {workers.PYTHON_LABEL: python}
-        spec = spec.model_copy(update={"node_selector": selector})
+    labels, fault = workers.choose(spec.runtime, package, settings)
+    if fault:
+        project.warnings.append(f"{name[1]}: {fault}")
+    spec = spec.model_copy(update={"node_selector": spec.node_selector | labels})
     given_keys = manifests.entries.get(("Secret", (name[0], keys.secret_name(name[1]))), {})
     edition = code_files.edition(package) if package else ""
     project.apps["/".join(name)] = LocalApp(

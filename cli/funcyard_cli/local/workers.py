@@ -12,10 +12,12 @@ from pathlib import Path
 
 from funcyard_core.config import Settings
 from funcyard_core.controller.driver import Problem
+from funcyard_core.resources import Runtime
 
-# A local run records an app's interpreter among its pod options, under this label, so that a
-# placeholder is given only to apps that share its virtual environment.
-PYTHON_LABEL = "funcyard.io/python"
+# A local run records an app's worker in its node selector, which is part of an instance's shape.
+# So a placeholder is given only to apps that share, say, its virtual environment.
+_PYTHON = "funcyard.io/python"
+_DIRECTORY = "funcyard.io/worker-directory"
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,39 @@ class Launcher:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def launcher(stack: str, python: str | None) -> Launcher:
+def choose(
+    runtime: Runtime, folder: Path | None, settings: Mapping[str, str]
+) -> tuple[dict[str, str], str]:
+    """The labels that `launcher` reads, and a warning if the app cannot have what it asks for."""
+    if runtime.in_process:
+        return {}, ""
+    setting = f"languageWorkers:{runtime.stack}:workerDirectory"
+    if directory := Settings(settings).get(setting) or Settings(os.environ).get(setting):
+        return {_DIRECTORY: os.path.abspath((folder or Path()) / directory)}, ""
+    if runtime.stack != "python":
+        return {}, ""
+    python, fault = find_python(folder, runtime.version, settings)
+    return {_PYTHON: python}, fault and f"{fault}, so it runs on {python}."
+
+
+def launcher(stack: str, labels: Mapping[str, str]) -> Launcher:
     """How to start one worker's launcher. Raises Problem if this machine lacks what it needs."""
     command = ["/bin/sh", _packaged("funcyard_launcher", "launcher.sh")]
+    if _DIRECTORY in labels or stack in ("java", "powershell"):
+        directory = _microsoft_worker(stack, labels.get(_DIRECTORY))
+        return Launcher(command, {"FUNCYARD_WORKER_DIRECTORY": str(directory)})
     if stack == "python":
         return Launcher(
-            [*command, python or sys.executable, _packaged("funcyard_worker", "__main__.py")],
+            [
+                *command,
+                labels.get(_PYTHON, sys.executable),
+                _packaged("funcyard_worker", "__main__.py"),
+            ],
             # For azure.functions and pip, where the app's own environment lacks them.
             {"FUNCYARD_PYTHON_FALLBACK": sysconfig.get_path("purelib")},
         )
     if stack == "node":
         return Launcher([*command, _node(), _packaged("funcyard_node", "main.js")])
-    if stack in ("java", "powershell"):
-        directory = _microsoft_worker(stack)
-        return Launcher(command, {"FUNCYARD_WORKER_DIRECTORY": str(directory)})
     return Launcher(command)
 
 
@@ -54,10 +75,9 @@ def _node() -> str:
     return path
 
 
-def _microsoft_worker(stack: str) -> Path:
-    variable = f"FUNCYARD_{stack.upper()}_WORKER_DIRECTORY"
-    if chosen := os.environ.get(variable):
-        candidates = [Path(chosen).resolve()]
+def _microsoft_worker(stack: str, chosen: str | None) -> Path:
+    if chosen:
+        candidates = [Path(chosen)]
     elif func := shutil.which("func"):
         # Packages put `func` beside `workers`; npm's is a script in lib/, beside bin/.
         home = Path(func).resolve().parent
@@ -67,10 +87,15 @@ def _microsoft_worker(stack: str) -> Path:
     for directory in candidates:
         if (directory / "worker.config.json").is_file():
             return directory
+    setting = f"languageWorkers__{stack}__workerDirectory"
+    if chosen:
+        raise Problem(
+            "WorkerMissing", f"The folder that {setting} names has no worker.config.json."
+        )
     raise Problem(
         "WorkerMissing",
         f"A {stack} app needs Microsoft's {stack} worker. Install Azure Functions Core Tools, "
-        f"which has it, or set {variable} to the folder that holds its worker.config.json.",
+        f"which has it, or set {setting} to the folder that holds its worker.config.json.",
     )
 
 
