@@ -11,11 +11,17 @@ API_VERSION = f"{GROUP}/{VERSION}"
 APP_LABEL = f"{GROUP}/app"
 PLAN_LABEL = f"{GROUP}/plan"
 REVISION_LABEL = f"{GROUP}/revision"
+# On the operator's pod that leads. It serves the controller's snapshot on its loopback.
+LEADER_LABEL = f"{GROUP}/leader"
+SNAPSHOT_PORT = 9091
 DEFAULT_PLAN = "default"
+MAX_APP_NAME = 60  # as on Azure
+APP_NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 
 Stack = Literal["python", "node", "dotnet-isolated", "java", "powershell", "custom"]
 Tier = Literal["ElasticPremium", "Consumption", "Dedicated"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Hostname = Annotated[
     str, Field(max_length=253, pattern=r"^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$")
 ]
@@ -33,6 +39,15 @@ class Model(BaseModel):
     )
 
 
+class InstanceResources(Model):
+    """What one instance asks for and may use, over all of its containers."""
+
+    requests: dict[str, str | int] = {}
+    """As in a container's spec. By default, 25m of CPU and 64Mi of memory for each container."""
+    limits: dict[str, str | int] = {}
+    """As in a container's spec. By default, the sku's."""
+
+
 class FunctionPlanSpec(Model):
     """The instances that a group of apps share."""
 
@@ -41,7 +56,7 @@ class FunctionPlanSpec(Model):
     always-ready instances. Dedicated takes each app's count from its `replicas`."""
     sku: Literal["EP1", "EP2", "EP3"] = "EP1"
     """An instance's limits: 1, 2 or 4 cores, with 3.5, 7 or 14 GB."""
-    resources: dict[str, Any] | None = None
+    resources: InstanceResources | None = None
     """An instance's `requests` and `limits`, in place of the sku's."""
     minimum_instances: int = Field(1, ge=0, le=1000)
     """Instances kept running. Those that no app needs wait as placeholders."""
@@ -87,7 +102,7 @@ class PackageSource(Model):
 class Reference(Model):
     """An object in the app's namespace."""
 
-    name: str = Field(max_length=253)
+    name: ObjectName
     """The object's name."""
 
 
@@ -98,6 +113,12 @@ class SettingsSource(Model):
     """A Secret in the app's namespace."""
     config_map_ref: Reference | None = None
     """A ConfigMap in the app's namespace."""
+
+    @model_validator(mode="after")
+    def _has_one_reference(self) -> Self:
+        if (self.secret_ref is None) == (self.config_map_ref is None):
+            raise ValueError("set exactly one of secretRef and configMapRef")
+        return self
 
 
 class AppScale(Model):
@@ -127,14 +148,14 @@ class Cors(Model):
 class PodOptions(Model):
     """What an app asks of its pods."""
 
-    service_account_name: str | None = Field(None, max_length=253)
+    service_account_name: ObjectName | None = None
     """The pods' service account, and so the app's workload identity."""
     automount_service_account_token: bool = False
     """Whether function code gets a token for the Kubernetes API."""
     image_pull_secrets: list[Reference] = []
     """Secrets for pulling the app's images."""
     volumes: list[dict[str, Any]] = []
-    """Volumes, as in a pod's spec."""
+    """Volumes, as in a pod's spec, of the types that the restricted Pod Security level allows."""
     volume_mounts: list[dict[str, Any]] = []
     """Where function code sees those volumes, as in a container's spec."""
     node_selector: dict[str, str] = {}
@@ -146,7 +167,7 @@ class PodOptions(Model):
 class FunctionAppSpec(PodOptions):
     """Functions that are deployed, configured and scaled together."""
 
-    plan: str | None = Field(None, max_length=63)
+    plan: ObjectName | None = None
     """A FunctionPlan in this namespace. Apps that name none share the plan "default", which
     need not exist."""
     runtime: Runtime
@@ -240,6 +261,8 @@ class FunctionAppStatus(Status):
     """The revision that serves."""
     previous_revision: str | None = None
     """The revision that `funcyard rollback` returns to."""
+    stored_packages: list[str] = []
+    """The stored packages of those two revisions, which the package store must keep."""
     functions: list[FunctionStatus] = []
     """The serving revision's functions."""
     timers: list[TimerStatus] = []
