@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _LEVEL_NAMES = {"DEBUG": "Debug", "INFO": "Information"}
 _tasks: set[asyncio.Task[Any]] = set()
+# Added to every line that this process logs.
+log_fields: dict[str, str] = {}
 
 
 def timestamp(time_s: float) -> str:
@@ -35,7 +37,7 @@ class _JsonFormatter(logging.Formatter):
             "category": record.name,
             "message": message,
         }
-        return msgspec.json.encode(line | getattr(record, "fields", {})).decode()
+        return msgspec.json.encode(line | log_fields | getattr(record, "fields", {})).decode()
 
 
 def configure_logging() -> None:

@@ -1,0 +1,255 @@
+"""One run of a function: read its inputs, have a worker run it, write its outputs, or retry.
+
+The steps are callbacks rather than a coroutine because most calls have no bindings, and a task for
+each would be a fifth of their cost.
+"""
+
+import asyncio
+import itertools
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from funcyard_core.errors import AppConfigError, SourceUnavailable
+from funcyard_core.service import spawn
+from funcyard_core.sources.base import Event
+from funcyard_core.tracing import Tracing
+from funcyard_core.values import Value
+from funcyard_core.wire import worker as wire
+from funcyard_core.wire.control import LATENCY_BUCKETS_S
+from funcyard_host import expressions
+from funcyard_host.function import Function
+from funcyard_host.logs import DEBUG, ERROR, INFORMATION, FunctionLogs
+from funcyard_host.metadata import TIMER
+from funcyard_host.pool import Pool
+from funcyard_host.worker import Worker
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+_next_id = itertools.count(1).__next__
+
+
+@dataclass
+class Runtime:
+    """What all an app's calls use."""
+
+    pool: Pool
+    logs: FunctionLogs
+    tracing: Tracing | None
+    # Once set, a call that is waiting to be retried without end gives up instead.
+    draining: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Call:
+    # Class-level defaults, so that a plain call sets only what it uses.
+    id = 0
+    sent_s = 0.0
+    retry_count = 0
+    retry_error = ""
+    inputs: list[tuple[str, Value]] = []
+    worker: Worker | None = None
+    span: "Span | None" = None
+    success_level = DEBUG
+
+    def __init__(self, runtime: Runtime, function: Function) -> None:
+        self.runtime = runtime
+        self.function = function
+
+    def send_to(self, worker: Worker) -> None:
+        raise NotImplementedError
+
+    def metadata(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def trace_headers(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def succeeded(self, result: wire.Result, outputs: dict[str, Value], body: bytes) -> None:
+        """The outputs are written. The subclass calls `account` once the call is over."""
+        raise NotImplementedError
+
+    def failed(self, error: str, *, ours: bool) -> None:
+        raise NotImplementedError
+
+    def can_retry(self) -> bool:
+        return True
+
+    def begin(self) -> None:
+        function = self.function
+        self.id = _next_id()
+        self.began_s = monotonic()
+        function.active += 1
+        if function.active > function.peak:
+            function.peak = function.active
+        if (tracing := self.runtime.tracing) is not None:
+            facts = {"faas.name": function.name, "faas.trigger": function.spec.kind}
+            http = function.spec.route is not None
+            self.span = tracing.begin(function.name, self.trace_headers(), facts, http=http)
+        if function.error:
+            self.fail(function.error)
+        elif function.inputs:
+            spawn(self._read_inputs())
+        else:
+            self.runtime.pool.dispatch(self.send_to)
+
+    def invocation(self, values: list[tuple[str, Value]]) -> tuple[wire.Invocation, bytes]:
+        slots, blob = wire.pack(values + self.inputs)
+        retry = self.function.spec.retry
+        trace = self.trace_headers()
+        invocation = wire.Invocation(
+            inputs=slots,
+            retry_count=self.retry_count,
+            max_retry_count=retry.max_retry_count if retry else 0,
+            retry_error=self.retry_error,
+            traceparent=trace.get("traceparent", ""),
+            tracestate=trace.get("tracestate", ""),
+        )
+        return invocation, blob
+
+    def hear(self, message: Any, blob: bytes) -> None:
+        if type(message) is wire.Result:
+            if not message.outputs:
+                self.succeeded(message, {}, blob)
+                return
+            outputs, body = wire.unpack(message.outputs, blob)
+            if self.function.outputs:
+                spawn(self._write_outputs(message, outputs, body))
+            else:
+                self.succeeded(message, outputs, body)
+        elif type(message) is wire.Failed:
+            self.fail(message.error, message.stack)
+
+    def fail(self, error: str, stack: str = "", *, ours: bool = False) -> None:
+        """`ours` marks a text that the host wrote, and that a caller may therefore see."""
+        self.account(f"{error}\n{stack}".rstrip())
+        policy = self.function.spec.retry
+        delay_s = policy.delay_s(self.retry_count + 1) if policy and self.can_retry() else None
+        endless = policy is not None and policy.max_retry_count < 0
+        if delay_s is None or (endless and self.runtime.draining.is_set()):
+            self.failed(error, ours=ours)
+            return
+        self.retry_count += 1
+        self.retry_error, self.worker = error, None
+        asyncio.get_running_loop().call_later(delay_s, self.begin)
+
+    def account(self, error: str = "") -> None:
+        function, took_s = self.function, monotonic() - self.began_s
+        function.active -= 1
+        function.latencies[bisect_left(LATENCY_BUCKETS_S, took_s)] += 1
+        function.duration_s += took_s
+        level = self.success_level
+        if error:
+            function.errors += 1
+            level = ERROR
+        if level >= function.log_level:
+            outcome = "Failed" if error else "Succeeded"
+            text = f"Executed 'Functions.{function.name}' ({outcome}, {took_s * 1000:.0f} ms)"
+            text = f"{text}: {error}" if error else text
+            self.runtime.logs.write(level, function.category, text, function.name, self.id)
+        if self.span is not None and self.runtime.tracing is not None:
+            self.runtime.tracing.end(self.span, failed=bool(error))
+
+    def _expand(self, text: str) -> str:
+        if "{" not in text and "}" not in text:
+            return text
+        return expressions.expand(text, self.metadata(), self.function.name)
+
+    async def _read_inputs(self) -> None:
+        inputs = self.function.inputs
+        reads = (binding.read(self._expand) for binding in inputs.values())
+        values = await asyncio.gather(*reads, return_exceptions=True)
+        if error := _first_error("read the input", list(inputs), values):
+            self.fail(error)
+            return
+        self.inputs = [(n, v) for n, v in zip(inputs, values, strict=True) if isinstance(v, Value)]
+        self.runtime.pool.dispatch(self.send_to)
+
+    async def _write_outputs(
+        self, result: wire.Result, outputs: dict[str, Value], body: bytes
+    ) -> None:
+        bindings = self.function.outputs
+        if wire.RETURN not in bindings and self.function.spec.http_output != wire.RETURN:
+            outputs = _returned_by_name(outputs.get(wire.RETURN)) | outputs
+        names = [name for name in bindings if name in outputs]
+        writes = (bindings[name].write(outputs[name], self._expand) for name in names)
+        written = await asyncio.gather(*writes, return_exceptions=True)
+        if error := _first_error("write the output", names, written):
+            self.fail(error)
+        else:
+            self.succeeded(result, outputs, body)
+
+
+def _first_error(doing: str, names: list[str], outcomes: list[Any]) -> str:
+    for name, outcome in zip(names, outcomes, strict=True):
+        if isinstance(outcome, BaseException):
+            # Only these are known to hold no secrets.
+            safe = isinstance(outcome, AppConfigError | SourceUnavailable | ValueError)
+            return f"Could not {doing} {name!r}: {outcome if safe else type(outcome).__name__}"
+    return ""
+
+
+def _returned_by_name(returned: Value | None) -> dict[str, Value]:
+    """With no $return binding, the keys of a returned JSON object name outputs."""
+    if returned is None or returned.kind == "bytes":
+        return {}
+    try:
+        fields = msgspec.json.decode(returned.data, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return {}
+    return {
+        name: Value("string", value.encode())
+        if isinstance(value, str)
+        else Value("json", msgspec.json.encode(value))
+        for name, value in fields.items()
+        if value is not None
+    }
+
+
+class EventCall(Call):
+    """A call by any trigger but HTTP. `done` resolves to whether it succeeded."""
+
+    def __init__(self, runtime: Runtime, function: Function, event: Event) -> None:
+        super().__init__(runtime, function)
+        self.done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._value = event.value
+        self._metadata = event.metadata
+        self._trace: dict[str, str] = {}
+        if function.spec.kind == TIMER:
+            self.success_level = INFORMATION
+        elif fields := expressions.payload_fields(event.value):
+            self._metadata = dict(event.metadata)
+            expressions.merge(self._metadata, fields)
+
+    def metadata(self) -> dict[str, Any]:
+        return self._metadata
+
+    def trace_headers(self) -> dict[str, str]:
+        return self._trace
+
+    def send_to(self, worker: Worker) -> None:
+        function = self.function
+        invocation, blob = self.invocation([(function.spec.trigger["name"], self._value)])
+        invocation.metadata = self._metadata
+        self.sent_s = monotonic()
+        worker.begin(self, wire.Invoke(self.id, function.name, invocation), blob)
+
+    def succeeded(self, result: wire.Result, outputs: dict[str, Value], body: bytes) -> None:
+        self.account()
+        self._finish(True)
+
+    def failed(self, error: str, *, ours: bool) -> None:
+        self._finish(False)
+
+    def _finish(self, success: bool) -> None:
+        if not self.done.done():
+            self.done.set_result(success)
+
+
+async def run_event(runtime: Runtime, function: Function, event: Event) -> bool:
+    call = EventCall(runtime, function, event)
+    call.begin()
+    return await call.done

@@ -1,0 +1,66 @@
+"""A function that is ready to be called: its bindings opened, and its running totals."""
+
+from funcyard_core.errors import AppConfigError
+from funcyard_core.sources import registry
+from funcyard_core.sources.base import Input, Output, SourceContext, Trigger
+from funcyard_core.wire.control import LATENCY_BUCKETS_S, FunctionInfo, FunctionStats
+from funcyard_host.expressions import has_expression
+from funcyard_host.host_json import HostJson
+from funcyard_host.metadata import HTTP, TIMER, WARMUP, FunctionSpec
+
+
+class Function:
+    def __init__(self, spec: FunctionSpec, context: SourceContext, host: HostJson) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.error = spec.error
+        self.category = f"Function.{spec.name}"
+        self.user_category = f"{self.category}.User"
+        self.log_level = host.log_level(self.category)
+        self.user_log_level = host.log_level(self.user_category)
+        self.trigger: Trigger | None = None
+        self.inputs: dict[str, Input] = {}
+        self.outputs: dict[str, Output] = {}
+        self.uses_metadata = any(
+            has_expression(value)
+            for binding in spec.inputs + spec.outputs
+            for value in binding.values()
+            if isinstance(value, str)
+        )
+        self.active = 0
+        self.peak = 0
+        self.errors = 0
+        self.duration_s = 0.0
+        self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
+        if not self.error:
+            try:
+                self._open(context)
+            except AppConfigError as error:
+                self.error = str(error)
+
+    def _open(self, context: SourceContext) -> None:
+        spec = self.spec
+        self.inputs = {b["name"]: registry.open_input(b, context) for b in spec.inputs}
+        self.outputs = {b["name"]: registry.open_output(b, context) for b in spec.outputs}
+        if spec.kind not in (HTTP, TIMER, WARMUP) and not spec.disabled:
+            self.trigger = registry.open_trigger(spec.name, spec.trigger, context)
+
+    def info(self) -> FunctionInfo:
+        spec, route = self.spec, self.spec.route
+        return FunctionInfo(
+            name=spec.name,
+            trigger=spec.trigger,
+            route=route.text if route else "",
+            methods=sorted(route.methods) if route else [],
+            auth_level=route.auth_level if route else "",
+            disabled=spec.disabled,
+            error="" if spec.disabled else self.error,
+        )
+
+    def stats(self) -> FunctionStats:
+        return FunctionStats(
+            calls=sum(self.latencies),
+            errors=self.errors,
+            duration_s=self.duration_s,
+            buckets=list(self.latencies),
+        )

@@ -1,0 +1,115 @@
+"""host.json, with the overrides from app settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from funcyard_core.config import Settings, integer, lower_keys, read_json, timespan_s
+from funcyard_core.errors import AppConfigError
+from funcyard_core.wire.worker import LEVELS
+
+_OVERRIDE = "azurefunctionsjobhost:"
+_LEVELS = {name.lower(): level for level, name in enumerate(LEVELS)}
+_MAX_OVERRIDE_INDEX = 1000
+
+
+@dataclass(frozen=True)
+class HostJson:
+    document: dict[str, Any]  # lower-case keys
+    extensions: dict[str, Any]
+    timeout_s: float | None
+    allowed_functions: frozenset[str] | None  # in lower case
+    route_prefix: str
+    max_concurrent_requests: int | None
+    max_outstanding_requests: int | None
+    custom_headers: list[tuple[str, str]]
+    log_levels: dict[str, int]  # by the start of a category, in lower case
+    retry: Any
+
+    def log_level(self, category: str) -> int:
+        matches = (start for start in self.log_levels if category.lower().startswith(start))
+        return self.log_levels[max(matches, key=len)]
+
+
+def read_host_json(directory: Path, settings: Settings, tier: str = "ElasticPremium") -> HostJson:
+    path = directory / "host.json"
+    written = read_json(path) if path.exists() else {}
+    if written.keys() - {"$schema"} and str(written.get("version")) != "2.0":
+        raise AppConfigError('host.json must have "version": "2.0", spelled so. Add it.')
+    document = lower_keys(written)
+    # In order, so that an array grows item by item.
+    for name in sorted(settings, key=lambda name: (len(name), name)):
+        if name.startswith(_OVERRIDE):
+            document = _override(document, name[len(_OVERRIDE) :].split(":"), settings[name])
+    http = _section(document, "extensions", "http")
+    functions = document.get("functions")
+    if not isinstance(functions, list | None):
+        raise AppConfigError("host.json's functions must be a list of function names.")
+    prefix = http.get("routeprefix")
+    return HostJson(
+        document=document,
+        extensions=_section(document, "extensions"),
+        timeout_s=_timeout_s(document.get("functiontimeout"), tier),
+        allowed_functions=frozenset(str(name).lower() for name in functions) if functions else None,
+        route_prefix="api" if prefix is None else str(prefix).strip("/"),
+        max_concurrent_requests=_limit(http, "maxConcurrentRequests"),
+        max_outstanding_requests=_limit(http, "maxOutstandingRequests"),
+        custom_headers=[
+            (name.title(), str(value))
+            for name, value in _section(document, "extensions", "http", "customheaders").items()
+        ],
+        log_levels=_log_levels(document),
+        retry=document.get("retry"),
+    )
+
+
+def _override(node: Any, path: list[str], value: str) -> Any:
+    if not path:
+        return value
+    key, rest = path[0], path[1:]
+    if key.isdecimal() and int(key) < _MAX_OVERRIDE_INDEX and not isinstance(node, dict):
+        items = node if isinstance(node, list) else []
+        index = min(int(key), len(items))
+        old = items[index] if index < len(items) else None
+        return [*items[:index], _override(old, rest, value), *items[index + 1 :]]
+    members = node if isinstance(node, dict) else {}
+    return members | {key: _override(members.get(key), rest, value)}
+
+
+def _section(document: dict[str, Any], *path: str) -> dict[str, Any]:
+    for depth, key in enumerate(path, 1):
+        document = document.get(key) or {}
+        if not isinstance(document, dict):
+            raise AppConfigError(f"host.json's {'.'.join(path[:depth])} must be an object.")
+    return document
+
+
+def _timeout_s(value: object, tier: str) -> float | None:
+    consumption = tier == "Consumption"
+    if value is None:
+        return 300 if consumption else 1800
+    seconds = None if str(value) == "-1" else timespan_s(value, "host.json's functionTimeout")
+    if seconds is not None and seconds < 1:
+        raise AppConfigError('host.json\'s functionTimeout must be at least 00:00:01, or "-1".')
+    if consumption and (seconds is None or seconds > 600):
+        raise AppConfigError(
+            "host.json's functionTimeout is over a Consumption plan's limit of 00:10:00. Lower it, "
+            "or use an ElasticPremium plan."
+        )
+    return seconds
+
+
+def _limit(http: dict[str, Any], name: str) -> int | None:
+    limit = integer(http.get(name.lower(), -1), f"host.json's extensions.http.{name}", -1)
+    return limit if limit > 0 else None
+
+
+def _log_levels(document: dict[str, Any]) -> dict[str, int]:
+    levels = {"": _LEVELS["information"]}
+    for category, name in _section(document, "logging", "loglevel").items():
+        if (level := _LEVELS.get(str(name).lower())) is None:
+            raise AppConfigError(
+                f"host.json's logging.logLevel.{category} must be one of {', '.join(LEVELS)}."
+            )
+        levels["" if category == "default" else category.replace(":", ".").rstrip("*")] = level
+    return levels

@@ -1,0 +1,173 @@
+"""The admin API, under /admin. The dispatcher has checked the master key."""
+
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from funcyard_core import keys as names
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.values import Value
+from funcyard_core.wire.link import Request
+from funcyard_host.function import Function
+from funcyard_host.http.responses import JSON, TEXT, Response
+from funcyard_host.metadata import HTTP, TIMER, WARMUP
+from funcyard_host.triggers import Triggers
+
+ChangeKey = Callable[[str, str | None], Awaitable[None]]
+
+_NOT_FOUND: Response = (404, [], b"")
+_OK: Response = (200, [], b"")
+_MAX_KEY_CHARS = 1024
+_MANUAL_TICK = {"Schedule": {"AdjustForDST": True}, "ScheduleStatus": None, "IsPastDue": False}
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return status, JSON, msgspec.json.encode(value)
+
+
+def _problem(status: int, text: str) -> Response:
+    return status, TEXT, f"{text}\n".encode()
+
+
+def _object(body: bytes) -> dict[str, Any] | None:
+    try:
+        fields = msgspec.json.decode(body, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return {name.lower(): value for name, value in fields.items()}
+
+
+class AdminApi:
+    def __init__(
+        self,
+        app: str,
+        instance: str,
+        functions: list[Function],
+        triggers: Triggers,
+        change_key: ChangeKey,
+    ) -> None:
+        self.keys: dict[str, str] = {}
+        self._app = app
+        self._instance = instance
+        self._functions = {function.name.lower(): function for function in functions}
+        self._triggers = triggers
+        self._change_key = change_key
+
+    async def handle(self, request: Request, path: list[str], body: bytes) -> Response:
+        method = request.method
+        match [part.lower() for part in path]:
+            case ["host", "keys" | "systemkeys" as scope, *rest] if len(rest) <= 1:
+                prefix = names.HOST_PREFIX if scope == "keys" else names.SYSTEM_PREFIX
+                return await self._keys(method, prefix, path[2:], body)
+            case ["host", *rest]:
+                return self._host(method, "/".join(rest))
+            case ["warmup"] if method in ("GET", "POST"):
+                await self.warm_up()
+                return _OK
+            case ["functions"] if method == "GET":
+                return _json([_describe(f, request.origin) for f in self._functions.values()])
+            case ["functions", name, *rest] if function := self._functions.get(name):
+                if rest[:1] == ["keys"] and len(rest) <= 2:
+                    return await self._keys(method, names.function_prefix(name), path[3:], body)
+                return self._function(request, function, rest, body)
+        return _NOT_FOUND
+
+    async def warm_up(self) -> None:
+        function = self._functions.get("warmup")
+        if function and function.spec.kind == WARMUP and not function.spec.disabled:
+            await self._triggers.run_once(function, Value("json", b"{}"))
+
+    def _host(self, method: str, action: str) -> Response:
+        triggers = self._triggers
+        match method, action:
+            case "GET" | "POST", "ping":
+                return _OK
+            case "GET", "status":
+                facts = {"id": self._app, "state": "Running", "instanceId": self._instance}
+                return _json(facts | {"version": version("funcyard")})
+            case "POST", "drain":
+                triggers.stopping.set()
+                return 202, [], b""
+            case "GET", "drain/status":
+                active = sum(function.active for function in self._functions.values())
+                state = "InProgress" if active or triggers.tasks else "Completed"
+                state = state if triggers.stopping.is_set() else "Disabled"
+                return _json({"state": state, "outstandingInvocations": active})
+            case "POST", "resume":
+                triggers.listen()
+                return _json({"state": "Running"})
+            case "POST", "restart":
+                triggers.runtime.pool.restart()
+                return _OK
+            case "POST", "synctriggers":  # the host reports its triggers unasked
+                return _json({"status": "success"})
+        return _NOT_FOUND
+
+    def _function(
+        self, request: Request, function: Function, rest: list[str], body: bytes
+    ) -> Response:
+        match request.method, rest:
+            case "GET", []:
+                return _json(_describe(function, request.origin))
+            case "GET", ["status"]:
+                return _json({"errors": [function.error]} if function.error else {})
+            case "POST", []:
+                return self._invoke(function, _object(body))
+        return _NOT_FOUND
+
+    def _invoke(self, function: Function, fields: dict[str, Any] | None) -> Response:
+        if fields is None:
+            return _problem(400, 'The body must be a JSON object, such as {"input": "text"}.')
+        if function.error:
+            return _problem(409, f"This function cannot run. {function.error}")
+        if function.spec.kind == HTTP:
+            return _problem(400, "This is an HTTP function. Call it at its route.")
+        given = fields.get("input")
+        if function.spec.kind == TIMER:
+            value = Value("json", msgspec.json.encode(_MANUAL_TICK))
+        elif given is None or isinstance(given, str):
+            value = Value("string", (given or "").encode())
+        else:
+            value = Value("string", msgspec.json.encode(given))
+        self._triggers.run_once(function, value)
+        return 202, [], b""
+
+    async def _keys(self, method: str, prefix: str, rest: list[str], body: bytes) -> Response:
+        if not rest:
+            listed = [{"name": n, "value": v} for n, v in names.named(self.keys, prefix).items()]
+            return _json({"keys": listed}) if method == "GET" else _NOT_FOUND
+        name = rest[0]
+        master = name == "_master" and prefix in (names.HOST_PREFIX, names.SYSTEM_PREFIX)
+        stored = names.MASTER if master else prefix + name
+        known = stored in self.keys
+        if method not in ("POST", "PUT") and not (known and method in ("GET", "DELETE")):
+            return _NOT_FOUND
+        if method == "GET":
+            return _json({"name": name, "value": self.keys[stored]})
+        if not names.VALID_NAME.fullmatch(name):
+            return _problem(400, "A key's name has up to 100 letters, digits, - and _.")
+        if master and method == "DELETE":
+            return _problem(400, "The master key cannot be deleted. POST to replace it.")
+        value = {"POST": names.generate(), "PUT": (_object(body) or {}).get("value")}.get(method)
+        if method == "PUT" and not (isinstance(value, str) and 0 < len(value) <= _MAX_KEY_CHARS):
+            return _problem(400, f'The body must be {{"value": "..."}}, of 1 to {_MAX_KEY_CHARS}.')
+        try:
+            await self._change_key(stored, value)
+        except SourceUnavailable as error:
+            return _problem(503, f"The key could not be stored: {error}")
+        if value is None:
+            return 204, [], b""
+        return _json({"name": name, "value": value}, 200 if known else 201)
+
+
+def _describe(function: Function, origin: str) -> dict[str, Any]:
+    spec = function.spec
+    return {
+        "name": spec.name,
+        "href": f"{origin}/admin/functions/{spec.name}",
+        "invoke_url_template": origin + spec.route.text if spec.route else None,
+        "config": {"bindings": spec.declared_bindings},
+        "isDisabled": spec.disabled,
+    }

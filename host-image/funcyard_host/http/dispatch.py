@@ -1,0 +1,160 @@
+"""From a request to a call: CORS, routing, keys and the limits of host.json."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from urllib.parse import unquote_plus
+
+from funcyard_core import keys as key_names
+from funcyard_core.service import spawn
+from funcyard_core.wire.control import Assign
+from funcyard_core.wire.link import Refused, Request
+from funcyard_host.calls import Runtime
+from funcyard_host.function import Function
+from funcyard_host.host_json import HostJson
+from funcyard_host.http import responses
+from funcyard_host.http.auth import accepted_keys, presented_key
+from funcyard_host.http.call import Endpoint, HttpCall
+from funcyard_host.http.cors import Cors
+from funcyard_host.http.router import Router, split_path
+from funcyard_host.http.session import Headers, Session
+from funcyard_host.http.template import Segment, parse_template
+
+Admin = Callable[[Request, list[str], bytes], Awaitable[responses.Response]]
+
+_HOME_PAGE = b"This function app is up and running.\n"
+
+
+def parse_query(text: str) -> dict[str, str]:
+    values: dict[str, list[str]] = {}
+    encoded = "%" in text or "+" in text
+    for pair in text.split("&"):
+        name, _, value = pair.partition("=")
+        if encoded:
+            name, value = unquote_plus(name), unquote_plus(value)
+        if name:
+            values.setdefault(name, []).append(value)
+    return {name: ",".join(repeats) for name, repeats in values.items()}
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        runtime: Runtime,
+        functions: list[Function],
+        host: HostJson,
+        assign: Assign,
+        admin: Admin,
+    ) -> None:
+        self.outstanding = 0
+        self._pool = runtime.pool
+        self._host = host
+        self._admin = admin
+        self._enforce_keys = assign.enforce_keys
+        self._master: str | None = None
+        self._waiting: deque[HttpCall] = deque()
+        self._running = 0
+        self._cors = None
+        if assign.cors_origins:
+            self._cors = Cors(assign.cors_origins, credentials=assign.cors_credentials)
+        finished = self._finished if host.max_concurrent_requests is None else self._make_room
+        self._endpoints = [
+            (route, Endpoint(runtime, function, finished))
+            for function in functions
+            if (route := function.spec.route)
+        ]
+        # The admin API goes first, so that no catch-all route can stand in for it.
+        routes: list[tuple[list[Segment], frozenset[str], Endpoint | None]] = [
+            (parse_template(f"admin/{area}/{{*rest}}"), frozenset(), None)
+            for area in ("host", "functions", "warmup")
+        ]
+        routes += [(route.segments, route.methods, endpoint) for route, endpoint in self._endpoints]
+        self._router = Router(routes)
+        self.set_keys(assign.keys)
+
+    def set_keys(self, keys: dict[str, str]) -> None:
+        self._master = keys.get(key_names.MASTER) or None
+        for route, endpoint in self._endpoints:
+            level = route.auth_level if self._enforce_keys else "anonymous"
+            endpoint.keys = accepted_keys(keys, level, endpoint.function.name)
+
+    def handle(self, session: Session, request: Request, body: bytes) -> None:
+        added = self._host.custom_headers
+        if self._cors is not None:
+            if (preflight := self._cors.preflight(request)) is not None:
+                session.respond(request.id, 204, preflight)
+                return
+            added = added + self._cors.headers(request)
+        path, _, text = request.target.partition("?")
+        query = parse_query(text) if text else {}
+        if (found := self._router.find(request.method, path)) is None:
+            if path == "/" and request.method in ("GET", "HEAD"):
+                session.respond(request.id, 200, responses.TEXT + added, _HOME_PAGE)
+            else:
+                session.respond(request.id, 404, added)
+            return
+        endpoint, params = found
+        if status := self._refusal(endpoint, request, path, query):
+            session.respond(request.id, status, added + [("Retry-After", "1")] * (status == 429))
+        elif request.more and (endpoint is None or endpoint.needs_whole_body):
+            session.collect(request.id, body, lambda whole: self._again(session, request, whole))
+        elif endpoint is None:
+            self.outstanding += 1
+            spawn(self._call_admin(session, request, split_path(path)[1:], body, added))
+        elif not self._pool.available and not request.more:
+            session.send(Refused(request.id))
+        else:
+            self.outstanding += 1
+            call = HttpCall(endpoint, session, request, body, query, params, added)
+            if self._host.max_concurrent_requests is None:
+                call.begin()
+            else:
+                self._waiting.append(call)
+                self._start_waiting()
+
+    def _refusal(
+        self, endpoint: Endpoint | None, request: Request, path: str, query: dict[str, str]
+    ) -> int:
+        if endpoint is None:
+            open_to_all = not self._enforce_keys or split_path(path.lower())[1:] == ["host", "ping"]
+            return (
+                0 if open_to_all or presented_key(request.headers, query) == self._master else 401
+            )
+        if endpoint.keys is not None and presented_key(request.headers, query) not in endpoint.keys:
+            return 401
+        if (
+            endpoint.function.spec.disabled
+            and presented_key(request.headers, query) != self._master
+        ):
+            return 404
+        limit = self._host.max_outstanding_requests
+        return 429 if limit is not None and self.outstanding >= limit else 0
+
+    def _again(self, session: Session, request: Request, body: bytes | None) -> None:
+        if body is not None:
+            request.more = False
+            # The FrontEnd no longer has the body to send elsewhere, so wait for a worker.
+            self._pool.dispatch(lambda _: self.handle(session, request, body))
+
+    async def _call_admin(
+        self, session: Session, request: Request, path: list[str], body: bytes, added: Headers
+    ) -> None:
+        status, headers, answer = 500, list[tuple[str, str]](), b""
+        try:
+            status, headers, answer = await self._admin(request, path, body)
+        finally:
+            self.outstanding -= 1
+            session.respond(request.id, status, headers + added, answer)
+
+    def _finished(self) -> None:
+        self.outstanding -= 1
+
+    def _make_room(self) -> None:
+        self.outstanding -= 1
+        self._running -= 1
+        asyncio.get_running_loop().call_soon(self._start_waiting)
+
+    def _start_waiting(self) -> None:
+        while self._waiting and self._running < (self._host.max_concurrent_requests or 0):
+            self._running += 1
+            self._waiting.popleft().begin()

@@ -1,0 +1,43 @@
+"""Where FrontEnds link to the host, and are told whether it takes requests."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+
+from funcyard_core.wire.link import Accepting, Refused, Request
+from funcyard_host.http.session import Session
+
+
+def _refuse(session: Session, request: Request, _: bytes) -> None:
+    session.send(Refused(request.id))
+
+
+class LinkServer:
+    def __init__(self) -> None:
+        self.secrets = (secrets.token_urlsafe(32), secrets.token_urlsafe(32))
+        self.sessions: set[Session] = set()
+        self._handle: Callable[[Session, Request, bytes], None] = _refuse
+        self._state = Accepting(False)
+
+    async def listen(self, address: str, port: int) -> int:
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: Session(self.secrets, self._opened).channel, address, port
+        )
+        return int(self._server.sockets[0].getsockname()[1])
+
+    def serve(self, handle: Callable[[Session, Request, bytes], None]) -> None:
+        self._handle = handle
+        for session in self.sessions:
+            session.handle = handle
+
+    def announce(self, state: Accepting) -> None:
+        if state != self._state:
+            self._state = state
+            for session in self.sessions:
+                session.send(state)
+
+    def _opened(self, session: Session) -> None:
+        session.handle = self._handle
+        self.sessions.add(session)
+        session.channel.closed.add_done_callback(lambda _: self.sessions.discard(session))
+        session.send(self._state)

@@ -1,0 +1,111 @@
+"""The host's end of the link from one FrontEnd."""
+
+import asyncio
+import hmac
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from funcyard_core.wire import link as wire
+from funcyard_core.wire.channel import MAX_GREETING_BYTES, Channel, ProtocolError
+from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, Credit, End
+
+_GREETING_TIMEOUT_S = 5
+
+Headers = list[tuple[str, str]]
+
+
+class Stream(Protocol):
+    """Takes the Chunk, End, Credit and Cancel messages of one request."""
+
+    def from_frontend(self, message: Any, blob: bytes) -> None: ...
+
+
+class Session:
+    handle: Callable[["Session", wire.Request, bytes], None]
+
+    def __init__(self, secrets: tuple[str, str], opened: Callable[["Session"], None]) -> None:
+        """`secrets` are the FrontEnd's and the host's. `opened` sets `handle`."""
+        self.streams: dict[int, Stream] = {}
+        self.channel = Channel(
+            wire.to_host, self._greet, max_frame_bytes=MAX_GREETING_BYTES, silence_s=wire.SILENCE_S
+        )
+        self.send = self.channel.send
+        self._secrets = secrets
+        self._opened = opened
+        self._deadline = asyncio.get_running_loop().call_later(
+            _GREETING_TIMEOUT_S, self.channel.abort, "no greeting"
+        )
+        self.channel.closed.add_done_callback(self._closed)
+
+    def respond(self, request_id: int, status: int, headers: Headers, body: bytes = b"") -> None:
+        if len(body) <= CHUNK_BYTES:
+            self.send(wire.Response(request_id, status, headers), body)
+            return
+        headers = [(name, value) for name, value in headers if name.lower() != "content-length"]
+        headers.append(("Content-Length", str(len(body))))
+        self.send(wire.Response(request_id, status, headers, True), body[:CHUNK_BYTES])
+        if not self.channel.closed.done():
+            self.streams[request_id] = sender = _Sender(self, body)
+            sender.from_frontend(Credit(request_id, WINDOW_BYTES), b"")
+
+    def collect(self, request_id: int, first: bytes, then: Callable[[bytes | None], None]) -> None:
+        """Receive the rest of a body, which the FrontEnd bounds. None if it never comes."""
+        self.streams[request_id] = _Collector(self, [first], then)
+
+    def _greet(self, message: Any, _: bytes) -> None:
+        theirs, ours = self._secrets
+        secret = message.secret if isinstance(message, wire.Greeting) else ""
+        if not hmac.compare_digest(secret.encode(), theirs.encode()):
+            raise ProtocolError("not a FrontEnd")
+        self._deadline.cancel()
+        self.channel.max_frame_bytes = wire.MAX_FRAME_BYTES
+        self.channel.receive = self._receive
+        self.send(wire.Greeting(ours))
+        self._opened(self)
+
+    def _receive(self, message: Any, blob: bytes) -> None:
+        if type(message) is wire.Request:
+            self.handle(self, message, blob)
+        elif type(message) is not wire.Greeting and (stream := self.streams.get(message.id)):
+            stream.from_frontend(message, blob)
+
+    def _closed(self, _: object) -> None:
+        self._deadline.cancel()
+        for request_id, stream in list(self.streams.items()):
+            stream.from_frontend(Cancel(request_id), b"")
+
+
+class _Sender:
+    def __init__(self, session: Session, body: bytes) -> None:
+        self._session = session
+        self._body = body
+        self._sent = self._allowed = CHUNK_BYTES
+
+    def from_frontend(self, message: Any, blob: bytes) -> None:
+        session, size = self._session, len(self._body)
+        if isinstance(message, Credit):
+            self._allowed += message.bytes
+            while self._sent < min(self._allowed, size):
+                start, self._sent = self._sent, min(self._sent + CHUNK_BYTES, self._allowed)
+                session.send(Chunk(message.id), self._body[start : self._sent])
+            if self._sent >= size:
+                session.send(End(message.id))
+        if self._sent >= size or isinstance(message, Cancel):
+            del session.streams[message.id]
+
+
+class _Collector:
+    def __init__(
+        self, session: Session, chunks: list[bytes], then: Callable[[bytes | None], None]
+    ) -> None:
+        self._session = session
+        self._chunks = chunks
+        self._then = then
+
+    def from_frontend(self, message: Any, blob: bytes) -> None:
+        if isinstance(message, Chunk):
+            self._chunks.append(blob)
+            self._session.send(Credit(message.id, len(blob)))
+        elif isinstance(message, End | Cancel):
+            del self._session.streams[message.id]
+            self._then(b"".join(self._chunks) if isinstance(message, End) else None)

@@ -1,0 +1,78 @@
+"""What an instance tells of itself: its processes for `funcyard ps`, and its metrics."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import psutil
+
+from funcyard_core.latency import cumulative_buckets
+from funcyard_core.wire.control import Inspection, ProcessInfo
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+    from funcyard_host.instance import Instance
+
+
+class Inspector:
+    def __init__(self, instance: "Instance") -> None:
+        self._instance = instance
+        # psutil measures CPU use from one look at a Process to the next.
+        self._processes: dict[int, psutil.Process] = {}
+
+    def inspect(self, request_id: int) -> Inspection:
+        instance = self._instance
+        functions = instance.app.functions if instance.app else []
+        rows = [("host", os.getpid(), instance.restarts, sum(f.active for f in functions))]
+        rows += [
+            (w.name, w.slot.pid, w.restarts, w.load) for w in instance.pool.workers if w.slot.pid
+        ]
+        known, self._processes, processes = self._processes, {}, []
+        for name, pid, restarts, calls in rows:
+            with contextlib.suppress(psutil.Error):
+                process = self._processes[pid] = known.get(pid) or psutil.Process(pid)
+                processes.append(_describe(process, name, restarts, calls))
+        stats = {function.name: function.stats() for function in functions}
+        return Inspection(id=request_id, processes=processes, functions=stats)
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import core
+
+        instance, name = self._instance, "funcyard_host_{}".format
+        app = instance.key.split("/", 1) if instance.key else ["", ""]
+        labels = ["namespace", "app", "function"]
+        calls = core.CounterMetricFamily(name("invocations"), "Calls", labels=[*labels, "outcome"])
+        duration = core.HistogramMetricFamily(
+            name("invocation_duration_seconds"), "Time a call took, with bindings", labels=labels
+        )
+        active = core.GaugeMetricFamily(name("calls_active"), "Calls under way", labels=labels)
+        restarts = core.CounterMetricFamily(
+            name("worker_restarts"), "After crashes and timeouts", labels=[*labels[:2], "worker"]
+        )
+        for function in instance.app.functions if instance.app else []:
+            stats, values = function.stats(), [*app, function.name]
+            calls.add_metric([*values, "success"], stats.calls - stats.errors)
+            calls.add_metric([*values, "failure"], stats.errors)
+            duration.add_metric(values, cumulative_buckets(stats.buckets), stats.duration_s)
+            active.add_metric(values, function.active)
+        for worker in instance.pool.workers:
+            restarts.add_metric([*app, worker.name], worker.restarts)
+        yield from (calls, duration, active, restarts)
+
+
+def _describe(process: psutil.Process, name: str, restarts: int, calls: int) -> ProcessInfo:
+    with process.oneshot():
+        times = process.cpu_times()
+        return ProcessInfo(
+            name=name,
+            pid=process.pid,
+            cpu_s=times.user + times.system,
+            cpu_percent=process.cpu_percent(),
+            memory_bytes=process.memory_info().rss,
+            threads=process.num_threads(),
+            started_s=process.create_time(),
+            restarts=restarts,
+            calls=calls,
+        )

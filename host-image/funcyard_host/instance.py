@@ -1,0 +1,252 @@
+"""An instance's life, as its host leads it and reports it to the controller.
+
+starting -> placeholder -> loading -> ready or failed; and from any of them, draining.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from typing import Any, NoReturn
+
+import msgspec
+
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.service import log_fields, spawn, tune_process
+from funcyard_core.sources import registry
+from funcyard_core.tracing import start_tracing
+from funcyard_core.wire import control
+from funcyard_core.wire.channel import Channel
+from funcyard_core.wire.dial import stay_connected
+from funcyard_core.wire.link import Accepting
+from funcyard_host.app import App, LoadFailed, load_app
+from funcyard_host.http.server import LinkServer
+from funcyard_host.inspection import Inspector
+from funcyard_host.metadata import HTTP
+from funcyard_host.options import Options
+from funcyard_host.pool import Pool
+
+log = logging.getLogger("funcyard.host")
+
+DRAIN_S = 3600
+CONSUMPTION_DRAIN_S = 600
+_RELEASE_TIMEOUT_S = 5
+_KEY_TIMEOUT_S = 15
+
+
+class _Memory(msgspec.Struct):
+    """What a host leaves for its successor, should its container restart."""
+
+    app: str = ""
+    revision: str = ""
+    restarts: int = -1
+
+
+class Instance:
+    def __init__(self, options: Options) -> None:
+        self.phase: control.Phase = "starting"
+        self.settled = asyncio.Event()
+        """Set once nobody is waiting for this instance to start."""
+        self.key = ""
+        self.app: App | None = None
+        self.pool = Pool(options, self.changed)
+        self.links = LinkServer()
+        self.inspector = Inspector(self)
+        self._options = options
+        self._tracing = start_tracing("funcyard-host", options.instance)
+        self._assign: control.Assign | None = None
+        self._loading: asyncio.Task[None] | None = None
+        self._failure: LoadFailed | None = None
+        self._channel: Channel | None = None
+        self._reported: control.HostReport | None = None
+        self._info_sent = False
+        self._released = asyncio.Event()
+        self._key_changes: dict[int, asyncio.Future[str]] = {}
+        self._key_change_ids = itertools.count(1)
+        self._memory_file = options.run_directory / "host.memory"
+        self._memory = _Memory()
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            self._memory = msgspec.json.decode(self._memory_file.read_bytes(), type=_Memory)
+        self.restarts = self._memory.restarts + 1
+        self._remember(restarts=self.restarts)
+
+    async def run(self) -> NoReturn:
+        options = self._options
+        port = await self.links.listen(options.address, options.link_port)
+
+        def greet(channel: Channel) -> None:
+            self._channel, self._reported, self._info_sent = channel, None, False
+            frontend_secret, host_secret = self.links.secrets
+            hello = control.HostHello(
+                token=options.token(),
+                address=options.address,
+                port=port,
+                frontend_secret=frontend_secret,
+                host_secret=host_secret,
+            )
+            channel.send(hello)
+            self._report()
+
+        spawn(self._become_placeholder())
+        spawn(self._report_counts())
+        await stay_connected(options.controller, control.to_host, self._receive, greet)
+
+    async def drain(self) -> None:
+        """Take nothing new, and return once all that was taken is done."""
+        self._enter("draining")
+        if self._loading is not None:
+            self._loading.cancel()
+        if self.app is not None:
+            consumption = self._assign is not None and self._assign.tier == "Consumption"
+            limit_s = CONSUMPTION_DRAIN_S if consumption else DRAIN_S
+            try:
+                async with asyncio.timeout(limit_s):
+                    await self._finish_work(self.app)
+            except TimeoutError:
+                log.error("Calls are still running after %d s of draining; ending them", limit_s)
+            self.app.runtime.logs.flush()
+        self._report()
+        if self._channel is not None:
+            self._channel.flush()
+        self.pool.stop()
+
+    def changed(self) -> None:
+        accepting = self.phase == "ready" and bool(self.pool.available)
+        self.links.announce(Accepting(accepting, leaving=self.phase == "draining"))
+        self._report()
+
+    async def _finish_work(self, app: App) -> None:
+        app.runtime.draining.set()
+        app.triggers.stopping.set()
+        # A tick may be on its way, and the controller counts it as given.
+        channel = self._channel
+        if channel is not None and channel.connected and not channel.closed.done():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._released.wait(), _RELEASE_TIMEOUT_S)
+        # A FrontEnd closes its link once it has every answer, so none can be in transit.
+        while self.links.sessions or app.dispatcher.outstanding or app.triggers.tasks:
+            await asyncio.sleep(0.02)
+        for function in app.functions:
+            if function.trigger is not None:
+                await function.trigger.aclose()
+        await registry.close_shared(app.sources)
+
+    def _enter(self, phase: control.Phase) -> None:
+        if self.phase != "draining":
+            self.phase = phase
+            self.changed()
+
+    async def _become_placeholder(self) -> None:
+        await self.pool.started()
+        if self.phase == "starting":
+            self._enter("placeholder")
+            self.settled.set()
+
+    def _receive(self, message: Any, _: bytes) -> None:
+        match message:
+            case control.Assign():
+                self._take(message)
+            case control.SetKeys() if self._assign is not None:
+                self._assign.keys = message.keys
+                if self.app is not None:
+                    self.app.set_keys(message.keys)
+            case control.Tick() if self.app is not None:
+                self.app.triggers.tick(message)
+            case control.Released():
+                self._released.set()
+            case control.KeyChanged() if change := self._key_changes.pop(message.id, None):
+                if not change.done():
+                    change.set_result(message.error)
+            case control.Inspect() if self._channel is not None:
+                self._channel.send(self.inspector.inspect(message.id))
+
+    def _take(self, assign: control.Assign) -> None:
+        if self._assign is not None or self.phase == "draining":
+            return
+        if self._memory.app not in ("", assign.app):
+            log.error("Refusing %s: this instance has held %s", assign.app, self._memory.app)
+            return
+        self._remember(app=assign.app, revision=assign.revision)
+        self._assign, self.key = assign, f"{assign.namespace}/{assign.app}"
+        log_fields["app"] = self.key
+        self._enter("loading")
+        self._loading = spawn(self._load(assign))
+
+    async def _load(self, assign: control.Assign) -> None:
+        options = self._options
+        try:
+            app = await load_app(
+                assign, options, self.pool, self._tracing, self.changed, self._change_key
+            )
+        except LoadFailed as failure:
+            self._fail(failure)
+            return
+        except Exception as error:
+            log.exception("The host failed while it loaded the app")
+            self._fail(LoadFailed("WorkerFailed", f"The host failed with {type(error).__name__}."))
+            return
+        self.app = app
+        app.set_keys(assign.keys)
+        if assign.warmup and not self.restarts:
+            await asyncio.shield(app.admin.warm_up())
+        self.links.serve(app.dispatcher.handle)
+        self._enter("ready")
+        app.triggers.listen()
+        tune_process()
+        self.settled.set()
+
+    def _fail(self, failure: LoadFailed) -> None:
+        log.error("The app cannot load: %s", failure)
+        self._failure = failure
+        self.pool.stop()
+        self._enter("failed")
+        self.settled.set()
+
+    async def _change_key(self, name: str, value: str | None) -> None:
+        change_id = next(self._key_change_ids)
+        change = self._key_changes[change_id] = asyncio.get_running_loop().create_future()
+        if self._channel is not None:
+            self._channel.send(control.ChangeKey(id=change_id, name=name, value=value))
+        try:
+            error = await asyncio.wait_for(change, _KEY_TIMEOUT_S)
+        except TimeoutError:
+            del self._key_changes[change_id]
+            error = "the controller does not answer. Try again."
+        if error:
+            raise SourceUnavailable(error)
+
+    def _remember(self, **facts: Any) -> None:
+        self._memory = msgspec.structs.replace(self._memory, **facts)
+        self._memory_file.write_bytes(msgspec.json.encode(self._memory))
+
+    async def _report_counts(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(control.REPORT_INTERVAL_S)
+            self._report()
+            for function in self.app.functions if self.app else ():
+                function.peak = function.active
+
+    def _report(self) -> None:
+        if self._channel is None:
+            return
+        report = control.HostReport(
+            phase=self.phase,
+            app=self._memory.app,
+            revision=self._memory.revision,
+            worker_error=self.pool.error,
+        )
+        if self._failure is not None:
+            report.reason, report.error = self._failure.reason, str(self._failure)
+        if (app := self.app) is not None:
+            report.http_calls = app.dispatcher.outstanding
+            report.event_calls = {
+                f.name: f.peak for f in app.functions if f.peak and f.spec.kind != HTTP
+            }
+            report.ticks = dict(app.triggers.ticks)
+            report.trigger_errors = dict(app.triggers.errors)
+        if report == self._reported:
+            return
+        self._reported = report
+        if app is not None and self.phase != "loading" and not self._info_sent:
+            report, self._info_sent = msgspec.structs.replace(report, info=app.info()), True
+        self._channel.send(report)

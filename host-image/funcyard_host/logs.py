@@ -1,0 +1,64 @@
+"""Functions' logs, as JSON lines on standard output."""
+
+import asyncio
+import sys
+import time
+
+import msgspec
+
+from funcyard_core.service import timestamp
+from funcyard_core.wire.worker import LEVELS
+
+DEBUG, INFORMATION, WARNING, ERROR = 1, 2, 3, 4
+MAX_MESSAGE_CHARS = 64_000
+# A write for each line would cost more than a whole call, and wake the log's reader as often.
+_FLUSH_S = 0.02
+
+
+class _Line(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    time: str
+    level: str
+    category: str
+    message: str
+    app: str
+    instance: str
+    function: str = ""
+    invocation_id: str = ""
+
+
+class FunctionLogs:
+    def __init__(self, app: str, instance: str, invocation_prefix: str) -> None:
+        self._app = app
+        self._instance = instance
+        self._prefix = invocation_prefix
+        self._lines: list[_Line] = []
+        self._encoder = msgspec.json.Encoder()
+        self._millisecond = 0
+        self._time = ""
+
+    def write(self, level: int, category: str, message: str, function: str, call: int) -> None:
+        if not self._lines:
+            asyncio.get_running_loop().call_later(_FLUSH_S, self.flush)
+        if (millisecond := int((now_s := time.time()) * 1000)) != self._millisecond:
+            self._millisecond, self._time = millisecond, timestamp(now_s)
+        if len(message) > MAX_MESSAGE_CHARS:
+            message = f"{message[:MAX_MESSAGE_CHARS]}... ({len(message)} characters in all)"
+        invocation = f"{self._prefix}{call:012x}" if call else ""
+        self._lines.append(
+            _Line(
+                self._time,
+                LEVELS[level],
+                category,
+                message,
+                self._app,
+                self._instance,
+                function,
+                invocation,
+            )
+        )
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines and sys.__stdout__ is not None:  # an in-process worker replaces sys.stdout
+            sys.__stdout__.buffer.write(self._encoder.encode_lines(lines))
+            sys.__stdout__.buffer.flush()

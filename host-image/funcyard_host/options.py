@@ -1,0 +1,50 @@
+"""What an instance is told at birth. Everything about its app comes later, in Assign."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from funcyard_core.config import is_true
+
+
+@dataclass(frozen=True)
+class Options:
+    controller: str
+    token_file: Path
+    instance: str
+    address: str
+    link_port: int
+    metrics_port: int
+    stack: str
+    workers: int
+    in_process: bool
+    cores: int
+    run_directory: Path
+    app_directory: Path
+    dependencies_directory: Path
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        env, get = os.environ, os.environ.get
+        return cls(
+            controller=env["FUNCYARD_CONTROLLER"],
+            token_file=Path(env["FUNCYARD_TOKEN_FILE"]),
+            instance=env["FUNCYARD_INSTANCE"],
+            address=env["FUNCYARD_ADDRESS"],
+            link_port=int(get("FUNCYARD_LINK_PORT", "7070")),
+            metrics_port=int(get("FUNCYARD_METRICS_PORT", "9090")),
+            stack=env["FUNCYARD_STACK"],
+            workers=int(get("FUNCYARD_WORKERS", "1")),
+            in_process=is_true(get("FUNCYARD_IN_PROCESS")),
+            cores=int(get("FUNCYARD_CORES", "1")),
+            run_directory=Path(get("FUNCYARD_RUN_DIR", "/run/funcyard")),
+            app_directory=Path(get("FUNCYARD_APP_DIR", "/home/site/wwwroot")),
+            dependencies_directory=Path(
+                get("FUNCYARD_DEPENDENCIES_DIR", "/home/site/dependencies")
+            ),
+        )
+
+    def token(self) -> str:
+        """Read anew each time: the kubelet renews it."""
+        return self.token_file.read_text().strip()

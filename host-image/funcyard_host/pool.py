@@ -1,0 +1,66 @@
+"""An instance's workers, and which of them gets a call."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from operator import attrgetter
+
+from funcyard_core.service import spawn
+from funcyard_core.wire.worker import Loaded
+from funcyard_host.options import Options
+from funcyard_host.worker import Work, Worker
+
+_load = attrgetter("load")
+
+
+class Pool:
+    def __init__(self, options: Options, changed: Callable[[], None]) -> None:
+        count = 1 if options.in_process else options.workers
+        self.workers = [Worker(index, options, self._worker_changed) for index in range(count)]
+        self.available: deque[Worker] = deque()
+        self._waiting: deque[Callable[[Worker], None]] = deque()
+        self._changed = changed
+        self._supervisors = [spawn(worker.supervise()) for worker in self.workers]
+
+    @property
+    def error(self) -> str:
+        return next((worker.error for worker in self.workers if worker.error), "")
+
+    async def started(self) -> None:
+        for worker in self.workers:
+            await worker.started.wait()
+
+    async def load(self, work: Work) -> Loaded:
+        for worker in self.workers:
+            worker.assign(work)
+        for loading in asyncio.as_completed([worker.first_loaded for worker in self.workers]):
+            if (loaded := await loading).error:
+                break
+        return loaded
+
+    def dispatch(self, send_to: Callable[[Worker], None]) -> None:
+        """Give a call to the least loaded worker, as soon as there is one."""
+        available = self.available
+        if len(available) == 1:
+            send_to(available[0])
+        elif available:
+            worker = min(available, key=_load)
+            available.rotate(-1)  # so that equals take turns
+            send_to(worker)
+        else:
+            self._waiting.append(send_to)
+
+    def restart(self) -> None:
+        for worker in self.workers:
+            worker.restart("was restarted through the admin API")
+
+    def stop(self) -> None:
+        for supervisor, worker in zip(self._supervisors, self.workers, strict=True):
+            supervisor.cancel()
+            worker.slot.kill()
+
+    def _worker_changed(self) -> None:
+        self.available = deque(worker for worker in self.workers if worker.available)
+        while self._waiting and self.available:
+            self.dispatch(self._waiting.popleft())
+        self._changed()
