@@ -1,0 +1,170 @@
+"use strict";
+// One call's side of the socket: its body coming in, and its answer going out, each within the
+// window of funcyard_core.wire.stream.
+
+const WINDOW_BYTES = 512 << 10;
+const CHUNK_BYTES = 128 << 10;
+const MAX_ERROR_LENGTH = 32 << 10;
+
+/** @typedef {import("./channel").Data} Data */
+/** @typedef {{name: string, kind: "string" | "json" | "bytes", data: Data}} Output */
+/**
+ * @typedef {object} Answer
+ * @property {number} status
+ * @property {[string, string][]} headers
+ * @property {Data} body All of it or, with `rest`, its start.
+ * @property {Rest} [rest]
+ */
+/** @typedef {{next(): Promise<Data | undefined>, cancel(): void}} Rest */
+
+class Call {
+  /** @type {unknown} The programming model's context, for log hooks. */
+  context;
+  #window = WINDOW_BYTES;
+  #cancelled = false;
+  /** @type {ReadableStreamDefaultController<Uint8Array> | undefined} */
+  #upload;
+  #owedBytes = 0;
+  /** @type {(() => void) | undefined} */
+  #wake;
+  /** @type {Rest | undefined} */
+  #rest;
+
+  /**
+   * @param {import("./channel").Channel} channel
+   * @param {number} id
+   * @param {string} name The function's.
+   */
+  constructor(channel, id, name) {
+    this.channel = channel;
+    this.id = id;
+    this.name = name;
+  }
+
+  /**
+   * The request's body, of which chunks are still to come.
+   * @param {Buffer} first
+   * @returns {ReadableStream<Uint8Array>}
+   */
+  upload(first) {
+    return new ReadableStream({
+      start: (controller) => {
+        this.#upload = controller;
+        if (first.length) controller.enqueue(Buffer.from(first));
+      },
+      pull: () => this.#repay(),
+      cancel: () => {
+        this.#upload = undefined;
+        this.#repay();
+      },
+    });
+  }
+
+  /** @param {Buffer} data */
+  chunk(data) {
+    this.#owedBytes += data.length;
+    // A copy, since the function may look at the whole ArrayBuffer, which holds other calls.
+    if (this.#upload) this.#upload.enqueue(Buffer.from(data));
+    else this.#repay();
+  }
+
+  end() {
+    this.#upload?.close();
+    this.#upload = undefined;
+  }
+
+  /** @param {number} bytes */
+  credit(bytes) {
+    this.#window += bytes;
+    this.#wake?.();
+  }
+
+  cancel() {
+    this.#cancelled = true;
+    this.#upload?.error(new Error("The client hung up before it had sent the whole body."));
+    this.#upload = undefined;
+    this.#rest?.cancel();
+    this.#wake?.();
+  }
+
+  /**
+   * Ties a response's body to this call, so that Cancel stops whatever produces it.
+   * @param {Rest} rest
+   */
+  adopt(rest) {
+    this.#rest = rest;
+    if (this.#cancelled) rest.cancel();
+  }
+
+  /**
+   * @param {Output[]} outputs
+   * @param {Answer} [answer]
+   * @returns {Promise<void> | undefined}
+   */
+  succeed(outputs, answer) {
+    const slots = outputs.map(({ name, kind, data }) => [name, kind, Buffer.byteLength(data)]);
+    const parts = outputs.map(({ data }) => data);
+    if (!answer) {
+      this.channel.send(["result", this.id, slots], parts);
+      return undefined;
+    }
+    const { status, headers, body, rest } = answer;
+    if (!rest) {
+      parts.push(body);
+      this.channel.send(["result", this.id, slots, status, headers], parts);
+      return undefined;
+    }
+    this.channel.send(["result", this.id, slots, status, headers, true], parts);
+    return this.#stream(body, rest);
+  }
+
+  /** @param {unknown} error */
+  fail(error) {
+    const [summary, stack] = describe(error).map((text) => text.slice(0, MAX_ERROR_LENGTH));
+    this.channel.send(["failed", this.id, summary, stack]);
+  }
+
+  /**
+   * @param {Data | undefined} data
+   * @param {Rest} rest
+   */
+  async #stream(data, rest) {
+    for (; data !== undefined; data = await rest.next()) {
+      const bytes = typeof data === "string" ? Buffer.from(data) : data;
+      for (let start = 0; start < bytes.length && !this.#cancelled;) {
+        if (this.#window <= 0) {
+          await new Promise((resolve) => (this.#wake = () => resolve(undefined)));
+          continue;
+        }
+        const piece = bytes.subarray(start, start + Math.min(CHUNK_BYTES, this.#window));
+        this.channel.send(["chunk", this.id], [piece]);
+        this.#window -= piece.length;
+        start += piece.length;
+      }
+      if (this.#cancelled) break;
+    }
+    this.channel.send(["end", this.id]);
+  }
+
+  #repay() {
+    if (this.#owedBytes) this.channel.send(["credit", this.id, this.#owedBytes]);
+    this.#owedBytes = 0;
+  }
+}
+
+/**
+ * Type and message, and the stack, of anything that code may throw.
+ * @param {unknown} error
+ * @returns {[string, string]}
+ */
+function describe(error) {
+  const { inspect, types } = require("node:util");
+  if (!types.isNativeError(error) && !(error instanceof Error)) {
+    return [typeof error === "string" ? error : inspect(error), ""];
+  }
+  // Not inspect(error): HTTP clients hang whole requests, credentials and all, on their errors.
+  const cause = error.cause instanceof Error ? `\nCaused by ${error.cause.stack}` : "";
+  return [`${error.name}: ${error.message}`, `${error.stack ?? ""}${cause}`];
+}
+
+module.exports = { Call, CHUNK_BYTES, describe };

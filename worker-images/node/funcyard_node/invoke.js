@@ -1,0 +1,243 @@
+"use strict";
+// Runs one call through the app's programming model and hooks.
+
+const { randomUUID } = require("node:crypto");
+const { buffer } = require("node:stream/consumers");
+const { appHookData, hooks } = require("./core");
+const { LazyRequest } = require("./request");
+const { fromResponse, fromRpcHttp } = require("./response");
+const { toOutput, toTriggerMetadata, unpack } = require("./typed-data");
+
+const RETURN = "$return";
+const NO_INVOCATION = {};
+
+/** @typedef {import("./call").Call} Call */
+/** @typedef {Record<string, string>} Strings */
+/**
+ * @typedef {object} Http
+ * @property {string} method
+ * @property {string} url
+ * @property {Strings} headers
+ * @property {Strings} query
+ * @property {Strings} params
+ * @property {boolean} more
+ */
+/**
+ * @typedef {object} Invocation
+ * @property {[string, string, number][]} [inputs]
+ * @property {Record<string, unknown>} [metadata]
+ * @property {number} [retryCount]
+ * @property {number} [maxRetryCount]
+ * @property {string} [retryError]
+ * @property {string} [traceparent]
+ * @property {string} [tracestate]
+ */
+
+class Invoker {
+  /**
+   * @param {import("./app").LoadedFunction} loaded
+   * @param {import("./model").ModelFacts} facts
+   * @param {import("./logs").Logs} logs
+   * @param {string} invocationPrefix
+   */
+  constructor({ metadata, callback }, facts, logs, invocationPrefix) {
+    this.metadata = metadata;
+    this.callback = callback;
+    this.facts = facts;
+    this.logs = logs;
+    this.invocationPrefix = invocationPrefix;
+    const names = Object.keys(metadata.bindings);
+    const typeOf = (/** @type {string} */ name) => String(metadata.bindings[name].type);
+    const outputs = names.filter((name) => metadata.bindings[name].direction === "out");
+    this.trigger = names.find((name) => /trigger$/i.test(typeOf(name))) ?? "";
+    this.inputs = names.filter((name) => name !== this.trigger && !outputs.includes(name));
+    this.httpOutput = outputs.find((name) => typeOf(name).toLowerCase() === "http");
+    this.otherOutputs = outputs.filter((name) => name !== this.httpOutput);
+  }
+
+  /**
+   * Ends the call, whatever happens.
+   * @param {Call} call
+   * @param {Invocation | null} invocation
+   * @param {Buffer} blob
+   * @param {Http} [http]
+   */
+  async run(call, invocation, blob, http) {
+    try {
+      invocation ??= NO_INVOCATION;
+      const { model, HttpRequest, streaming } = this.facts;
+      const [values, first] = invocation.inputs
+        ? unpack(invocation.inputs, blob)
+        : [undefined, blob];
+      /** @type {Buffer | ReadableStream<Uint8Array>} */
+      let body = first;
+      if (http?.more) body = streaming ? call.upload(first) : await buffer(call.upload(first));
+
+      const core = this.#coreContext(call, invocation, values, http, body);
+      const invocationModel = await model.getInvocationModel(core);
+      const { context, inputs } = await invocationModel.getArguments();
+      call.context = context;
+      if (http && HttpRequest) inputs.unshift(new HttpRequest(this.#requestInit(http, body)));
+
+      const result = await (hooks.preInvocation.length || hooks.postInvocation.length
+        ? this.#callWithHooks(core, invocationModel, context, inputs)
+        : invocationModel.invokeFunction(context, inputs, this.callback));
+
+      const direct = http && HttpRequest && this.httpOutput;
+      const response = direct ? takeOutput(context, direct, result) : undefined;
+      let answer = response === undefined ? undefined : fromResponse(response, call, streaming);
+      if (answer instanceof Promise) answer = await answer;
+      /** @type {import("./call").Output[]} */
+      const outputs = [];
+      if (!direct || this.otherOutputs.length) {
+        const rpc = await invocationModel.getResponse(context, direct === RETURN ? null : result);
+        for (const { name, data } of [...rpc.outputData, { name: RETURN, data: rpc.returnValue }]) {
+          const output = toOutput(name, data);
+          if (data?.http) answer = fromRpcHttp(data.http);
+          else if (output) outputs.push(output);
+        }
+        if (answer?.rest) context.extraOutputs.set = refuseLateOutput;
+      }
+      const streamed = call.succeed(outputs, answer);
+      if (streamed) await streamed;
+    } catch (error) {
+      call.fail(error);
+    } finally {
+      this.logs.calls.delete(call.id);
+    }
+  }
+
+  /**
+   * @param {Call} call
+   * @param {Invocation} invocation
+   * @param {Map<string, object> | undefined} values
+   * @param {Http | undefined} http
+   * @param {Buffer | ReadableStream<Uint8Array>} body
+   */
+  #coreContext(call, invocation, values, http, body) {
+    const invocationId = this.invocationPrefix + call.id.toString(16).padStart(12, "0");
+    const inputData = this.inputs.map((name) => ({ name, data: values?.get(name) ?? {} }));
+    let metadata = invocation.metadata;
+    if (!http) {
+      inputData.unshift({ name: this.trigger, data: values?.get(this.trigger) ?? {} });
+    } else if (!this.facts.HttpRequest) {
+      const bytes = /** @type {Buffer} */ (body);
+      const data = { http: { ...http, body: bytes.length ? { bytes } : undefined } };
+      inputData.unshift({ name: this.trigger, data });
+      metadata = httpMetadata(http, bytes);
+    }
+    const { retryCount = 0, maxRetryCount, retryError } = invocation;
+    const exception = retryError ? { message: retryError } : undefined;
+    return {
+      invocationId,
+      metadata: this.metadata,
+      state: /** @type {string | undefined} */ (undefined),
+      request: {
+        invocationId,
+        functionId: call.name,
+        inputData,
+        triggerMetadata: metadata ? toTriggerMetadata(metadata) : {},
+        retryContext: maxRetryCount ? { retryCount, maxRetryCount, exception } : undefined,
+        traceContext: {
+          traceParent: invocation.traceparent || http?.headers.traceparent || newTraceparent(),
+          traceState: invocation.tracestate || http?.headers.tracestate || "",
+          attributes: {},
+        },
+      },
+      /** @type {(level: string, category: string, message: string) => void} */
+      log: (level, category, message) => this.logs.fromModel(level, category, message, call),
+    };
+  }
+
+  /**
+   * @param {Http} http
+   * @param {Buffer | ReadableStream<Uint8Array>} body
+   */
+  #requestInit({ method, url, headers, query, params }, body) {
+    const request = new LazyRequest(method, url, headers, body);
+    // With streams the library reads the query from the URL, so a repeated key keeps each value.
+    const fromUrl = this.facts.streaming && url.includes("?");
+    const init = { method, url, headers, params, query: fromUrl ? undefined : query };
+    // Its first releases take no ready request, and build one from the other fields.
+    return this.facts.model.version.startsWith("4.0.")
+      ? { ...init, body: method === "GET" || method === "HEAD" ? undefined : { bytes: body } }
+      : { ...init, nativeRequest: request, undiciRequest: request };
+  }
+
+  /**
+   * @param {{state: string | undefined}} core
+   * @param {any} invocationModel
+   * @param {unknown} invocationContext
+   * @param {unknown[]} inputs
+   */
+  async #callWithHooks(core, invocationModel, invocationContext, inputs) {
+    const shared = { hookData: {}, appHookData, invocationContext };
+    const before = { ...shared, inputs, functionCallback: this.callback };
+    core.state = "preInvocationHooks";
+    for (const hook of hooks.preInvocation) await hook(before);
+    /** @type {{inputs: unknown[], result: unknown, error: unknown}} */
+    const after = { ...shared, inputs: before.inputs, result: null, error: null };
+    core.state = "invocation";
+    try {
+      const callback = before.functionCallback;
+      after.result = await invocationModel.invokeFunction(
+        invocationContext,
+        after.inputs,
+        callback,
+      );
+    } catch (error) {
+      after.error = error ?? new Error(`The function threw ${error}.`);
+    }
+    core.state = "postInvocationHooks";
+    for (const hook of hooks.postInvocation) await hook(after);
+    core.state = undefined;
+    if (after.error !== null && after.error !== undefined) throw after.error;
+    return after.result;
+  }
+}
+
+/**
+ * Takes an output away from the v4 library, which then leaves it alone.
+ * @param {any} context
+ * @param {string} name
+ * @param {unknown} result
+ */
+function takeOutput(context, name, result) {
+  if (name === RETURN) return result ?? undefined;
+  const value = context.extraOutputs.get(name);
+  context.extraOutputs.set(name, undefined);
+  return value ?? undefined;
+}
+
+function refuseLateOutput() {
+  throw new Error("Outputs are written before a streamed response starts. Set them before that.");
+}
+
+/**
+ * What the v3 model shows as `context.bindingData`.
+ * @param {Http} http
+ * @param {Buffer} body
+ */
+function httpMetadata({ headers, query, params }, body) {
+  const metadata = { ...payloadFields(body), ...query };
+  delete metadata.code;
+  return { ...metadata, ...params, Query: query, Headers: headers };
+}
+
+/** @param {Buffer} body */
+function payloadFields(body) {
+  if (body[0] !== "{".charCodeAt(0)) return {};
+  try {
+    const fields = Object.entries(JSON.parse(body.toString()));
+    return Object.fromEntries(fields.filter(([, value]) => !Array.isArray(value)));
+  } catch {
+    return {};
+  }
+}
+
+function newTraceparent() {
+  const random = randomUUID().replaceAll("-", "");
+  return `00-${random}-${random.slice(16)}-00`;
+}
+
+module.exports = { Invoker };

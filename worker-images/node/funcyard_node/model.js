@@ -1,0 +1,59 @@
+"use strict";
+// What the worker must know of the app's programming model before the first call.
+
+const net = require("node:net");
+
+/**
+ * @typedef {object} ModelFacts
+ * @property {import("./core").Model} model
+ * @property {(new (init: object) => unknown) | undefined} HttpRequest Only the v4 model's.
+ * @property {boolean} streaming Whether the app set enableHttpStream.
+ */
+
+/**
+ * @param {import("./core").Model} model
+ * @returns {Promise<ModelFacts>}
+ */
+async function inspectModel(model) {
+  const asked = await capabilities(model);
+  const v4 = model.name === "@azure/functions" && model.version.startsWith("4.");
+  const streaming = v4 && "HttpUri" in asked;
+  return { model, streaming, HttpRequest: v4 ? await requestClass(model) : undefined };
+}
+
+/**
+ * With enableHttpStream the library starts a server on every address when it is asked this. We
+ * stream over the worker socket instead, so that server is only made to believe that it listens.
+ * @param {import("./core").Model} model
+ */
+function capabilities(model) {
+  const { listen } = net.Server.prototype;
+  net.Server.prototype.listen = function (/** @type {any[]} */ ...args) {
+    this.address = () => ({ address: "127.0.0.1", family: "IPv4", port: 9 });
+    process.nextTick(args.find((arg) => typeof arg === "function") ?? (() => {}));
+    return this;
+  };
+  try {
+    return model.getCapabilities?.({}) ?? {};
+  } finally {
+    net.Server.prototype.listen = listen;
+  }
+}
+
+/**
+ * A bundled app's copy of the library cannot be required, so ask it to make a request.
+ * @param {import("./core").Model} model
+ */
+async function requestClass(model) {
+  const invocation = model.getInvocationModel({
+    invocationId: "probe",
+    metadata: { name: "probe", bindings: { probe: { type: "probeTrigger", direction: "in" } } },
+    request: {
+      inputData: [{ name: "probe", data: { http: { method: "GET", url: "http://localhost/" } } }],
+    },
+    log() {},
+  });
+  return (await invocation.getArguments()).inputs[0].constructor;
+}
+
+module.exports = { inspectModel };
