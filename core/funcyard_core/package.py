@@ -5,13 +5,14 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 MAX_ZIP_BYTES = 1 << 30
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_FILES = 200_000
+_MAX_DIRECTORY_BYTES = 24 << 20
 _MAX_LINK_BYTES = 4096
 
 
@@ -55,10 +56,26 @@ def write_files(files: Mapping[str, str], directory: Path) -> None:
         raise BadPackage(f"The file {name!r} cannot be written: {error.strerror}.") from None
 
 
+class _Bounded:
+    """zipfile parses a zip's whole directory, from one read, before its entries can be counted."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._read = file.read
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+
+    def read(self, size: int = -1) -> bytes:
+        if size > _MAX_DIRECTORY_BYTES:
+            raise _too_many_files()
+        return self._read(size)
+
+
 @contextmanager
 def _opened(source: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
     try:
-        with zipfile.ZipFile(source) as archive:
+        with (
+            source.open("rb") if isinstance(source, Path) else nullcontext(source) as file,
+            zipfile.ZipFile(_Bounded(file)) as archive,
+        ):
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise BadPackage(
@@ -74,7 +91,7 @@ def _entries(
 ) -> tuple[dict[PurePosixPath, zipfile.ZipInfo], dict[PurePosixPath, str]]:
     entries = archive.infolist()
     if len(entries) > MAX_FILES:
-        raise BadPackage(f"The package has more than {MAX_FILES:,} files. Leave some out.")
+        raise _too_many_files()
     if sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES:
         raise BadPackage(
             f"The package expands past the limit of {MAX_UNPACKED_BYTES >> 30} GiB. Leave large "
@@ -113,6 +130,12 @@ def _check_link(path: PurePosixPath, target: str, links: Mapping[PurePosixPath, 
         or any(parent in links for parent in path.parents)
     ):
         raise _escapes(str(path))
+
+
+def _too_many_files() -> BadPackage:
+    return BadPackage(
+        f"The package has too many files: the limit is {MAX_FILES:,}. Leave some out."
+    )
 
 
 def _escapes(name: str) -> BadPackage:

@@ -16,6 +16,8 @@ from funcyard_host.options import Options
 
 _TIMEOUT_S = 30
 _RETRY_DELAYS_S = (0.1, 0.5, 2.0)
+# The package store may be one pod, so its restart is waited out.
+_STORE_RETRY_DELAYS_S = (0.1, 0.5, 1.0, *[2.0] * 30)
 
 
 def fetch_package(package: Package, options: Options) -> Path:
@@ -51,12 +53,14 @@ def _check_layout(directory: Path) -> None:
 
 
 def _download(package: Package, options: Options, archive: IO[bytes]) -> None:
-    for delay_s in (*_RETRY_DELAYS_S, None):
+    for delay_s in (*(_STORE_RETRY_DELAYS_S if package.stored else _RETRY_DELAYS_S), None):
         try:
             digest = _download_once(package, options, archive)
             break
         except urllib.error.HTTPError as error:
             cause, passing = f"it answered {error.code}", error.code in (408, 429, *range(500, 600))
+            if package.stored:
+                cause += f" ({error.read(500).decode(errors='replace').strip()})"
         except (http.client.InvalidURL, ValueError):
             cause, passing = "the URL is malformed", False
         except (OSError, http.client.HTTPException) as error:

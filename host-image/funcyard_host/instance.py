@@ -104,11 +104,10 @@ class Instance:
                     await self._finish_work(self.app)
             except TimeoutError:
                 log.error("Calls are still running after %d s of draining; ending them", limit_s)
-            self.app.runtime.logs.flush()
         self._report()
-        if self._channel is not None:
-            self._channel.flush()
-        self.pool.stop()
+        await self.pool.stop()
+        if self.app is not None:
+            self.app.runtime.logs.flush()
 
     def changed(self) -> None:
         accepting = self.phase == "ready" and bool(self.pool.available)
@@ -198,7 +197,7 @@ class Instance:
     def _fail(self, failure: LoadFailed) -> None:
         log.error("The app cannot load: %s", failure)
         self._failure = failure
-        self.pool.stop()
+        spawn(self.pool.stop())
         self._enter("failed")
         self.settled.set()
 

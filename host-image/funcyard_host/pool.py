@@ -54,10 +54,10 @@ class Pool:
         for worker in self.workers:
             worker.restart("was restarted through the admin API")
 
-    def stop(self) -> None:
-        for supervisor, worker in zip(self._supervisors, self.workers, strict=True):
+    async def stop(self) -> None:
+        for supervisor in self._supervisors:
             supervisor.cancel()
-            worker.slot.kill()
+        await asyncio.gather(*(worker.stop() for worker in self.workers))
 
     def _worker_changed(self) -> None:
         self.available = deque(worker for worker in self.workers if worker.available)

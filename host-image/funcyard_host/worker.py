@@ -23,6 +23,7 @@ log = logging.getLogger("funcyard.host")
 START_TIMEOUT_S = 120
 LOAD_TIMEOUT_S = 600  # it may be installing dependencies
 CANCEL_GRACE_S = 2
+STOP_GRACE_S = 5
 # This many crashes within the window restart at once; more of them back off.
 FREE_CRASHES = 3
 CRASH_WINDOW_S = 60
@@ -103,6 +104,15 @@ class Worker:
             self._condemned = reason
             self.channel.abort(reason)
 
+    async def stop(self) -> None:
+        """Hang up, which asks the process to exit, and leave it time for the app's last hooks."""
+        self._serving = False
+        if self.channel is not None:
+            self.channel.abort("the instance is stopping")
+            if self.slot.pid is not None:
+                await asyncio.wait([self.slot.exited], timeout=STOP_GRACE_S)
+        self.slot.kill()
+
     async def supervise(self) -> NoReturn:
         crashes: deque[float] = deque(maxlen=FREE_CRASHES + 8)
         while True:
@@ -176,7 +186,9 @@ class Worker:
         self, goal: asyncio.Future[Any], timeout_s: float | None, to: str = ""
     ) -> None:
         """Wait for the goal while the worker lives."""
-        ends = [self.slot.exited, *([self.channel.closed] if self.channel else [])]
+        ends: list[asyncio.Future[Any]] = [self.slot.exited]
+        if self.channel is not None:
+            ends.append(self.channel.closed)
         await asyncio.wait([goal, *ends], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
         if goal.done():
             return

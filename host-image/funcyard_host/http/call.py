@@ -37,6 +37,7 @@ class HttpCall(Call):
     # Messages that came early: for a worker not yet chosen, or behind outputs being written.
     for_worker: _Messages | None = None
     for_frontend: _Messages | None = None
+    uploaded = False
     responding = False
     abandoned = False
     over = False
@@ -104,7 +105,12 @@ class HttpCall(Call):
                 self.from_frontend(chunk, data)
 
     def from_frontend(self, message: Any, blob: bytes) -> None:
-        self.abandoned |= type(message) is Cancel
+        if type(message) is End:
+            self.uploaded = True
+        elif type(message) is Cancel:
+            if self.uploaded and not self.responding:
+                return  # as with a small request, the function runs on
+            self.abandoned = True
         if self.worker is not None:
             message.id = self.id
             self.worker.send(message, blob)
