@@ -4,8 +4,8 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,28 +80,56 @@ class Cluster:
         timeout: aiohttp.ClientTimeout = _STREAM_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One request, whatever its status. `path` is already percent-encoded."""
-        if time.time() > self._credential.expires_s - 10:
-            self._credential = log_in(self.context)
-        server, cluster = self.context.server, self.context.cluster
-        try:
+        with self._reaching():
             async with self._session.request(
                 method,
-                URL(server + path, encoded=True).extend_query(params or {}),
-                headers=[*(headers or {}).items(), *self._credential.headers],
+                self._url(path, params),
                 data=data,
-                ssl=self._credential.tls,
-                server_hostname=cluster.get("tls-server-name"),
-                proxy=cluster.get("proxy-url"),
                 allow_redirects=False,
                 timeout=timeout,
+                **self._connection(headers),
             ) as response:
                 yield response
+
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, protocol: str, **params: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        url = self._url(path, params)
+        with self._reaching():
+            try:
+                async with self._session.ws_connect(
+                    url, protocols=[protocol], max_msg_size=0, **self._connection(None)
+                ) as socket:
+                    yield socket
+            except aiohttp.WSServerHandshakeError as error:
+                refusal = f"The cluster answered {error.status} to {path}."
+                raise ApiError(error.status, refusal) from None
+
+    def _url(self, path: str, params: Mapping[str, str] | None) -> URL:
+        url = URL(self.context.server + path, encoded=True)
+        return url.extend_query(params) if params else url
+
+    def _connection(self, headers: Mapping[str, str] | None) -> dict[str, Any]:
+        if time.time() > self._credential.expires_s - 10:
+            self._credential = log_in(self.context)
+        return {
+            "headers": [*(headers or {}).items(), *self._credential.headers],
+            "ssl": self._credential.tls,
+            "server_hostname": self.context.cluster.get("tls-server-name"),
+            "proxy": self.context.cluster.get("proxy-url"),
+        }
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except (aiohttp.ClientError, TimeoutError) as error:
             # A response error's own text has the whole URL, whose query may hold a key.
             cause = getattr(error, "message", None) or str(error) or "it did not answer in time"
             raise Unreachable(
-                f"The cluster at {server} (context {self.context.name!r}) cannot be reached: "
-                f"{cause}. Check the network and `kubectl cluster-info`."
+                f"The cluster at {self.context.server} (context {self.context.name!r}) cannot be "
+                f"reached: {cause}. Check the network and `kubectl cluster-info`."
             ) from None
 
     async def check(self, response: aiohttp.ClientResponse) -> None:
