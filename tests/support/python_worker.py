@@ -1,12 +1,14 @@
 """Plays the host to one real Python worker process."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import sys
 import sysconfig
 import tempfile
 import textwrap
+import zipfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -140,3 +142,37 @@ class PythonWorker:
 
     def lines(self, call_id):
         return [log.message for log in self.logs if log.id == call_id]
+
+
+@contextlib.asynccontextmanager
+async def serving(directory, files, **options):
+    worker = PythonWorker()
+    await worker.start()
+    try:
+        loaded = await worker.load(write_files(directory / "app", files), **options)
+        assert not loaded.error
+        yield worker
+    finally:
+        await worker.stop()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def make_wheel(directory, name, version, files, requires=()):
+    directory.mkdir(exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {line}\n" for line in requires)
+    files = files | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in files)
+    path = directory / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, text in files.items():
+            wheel.writestr(member, text)
+    return path

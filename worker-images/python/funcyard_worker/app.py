@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from funcyard_worker import context, imports, streaming
+from funcyard_worker import context, extensions, imports, streaming
 from funcyard_worker.errors import LoadError, explain
 from funcyard_worker.function import Function
 
@@ -75,6 +75,9 @@ def load_app(
     if not app.metadata:
         for folder in folders:
             app.add(folder, lambda folder=folder: _load_folder(folder, directory, library))  # type: ignore[misc]
+    if extensions.enabled():
+        for function in app.functions.values():
+            extensions.attach(function, library)
     return app
 
 

@@ -31,9 +31,10 @@ def _utf8(text: str) -> bytes:
     return text.encode("utf-8", "replace")  # a lone surrogate would make the frame unreadable
 
 
-@functools.lru_cache(maxsize=256)
-def _header(header: tuple[str, str]) -> bytes:
-    return _utf8(f"[{_quote(header[0])},{_quote(header[1])}]")
+@functools.lru_cache(maxsize=64)
+def _head(status: int, headers: Headers) -> bytes:
+    pairs = ",".join([f"[{_quote(name)},{_quote(value)}]" for name, value in headers])
+    return _utf8(f"[],{status},[{pairs}]]")
 
 
 class SocketOutbox(Outbox):
@@ -51,7 +52,7 @@ class SocketOutbox(Outbox):
         if slots or more:
             super().result(call_id, slots, status, headers, more, blob)
             return
-        text = b'["result",%d,[],%d,[%b]]' % (call_id, status, b",".join(map(_header, headers)))
+        text = b'["result",%d,%b' % (call_id, _head(status, headers))
         self.unsent.append(_pack(len(text), len(blob)) + text + blob)
 
     def _add_log(self, call_id: int, function: str, level: int, text: str) -> None:

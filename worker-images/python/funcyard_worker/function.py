@@ -130,7 +130,8 @@ class Function:
 
     def results(self, returned: Any, arguments: dict[str, Any]) -> Results:
         if self._only_responds and type(returned) is self._usual_response_class:
-            return (), b"", *http.read_response(returned)
+            status, headers, body = http.read_response(returned)
+            return (), b"", status, headers, body
         outputs = {name: arguments[name].get() for name in self._out_names}
         if RETURN in self._outputs:
             outputs[RETURN] = returned

@@ -6,28 +6,52 @@ ones, and change the response, which an app may return more than once.
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any
 
+from funcyard_worker import cookies
 from funcyard_worker.outbox import Headers
 
 MakeRequest = Callable[[Sequence[Any], bytes], Any]
+_new: Callable[[Any], Any] = object.__new__
 
 
+@functools.cache
 def request_maker(library: Any) -> MakeRequest:
-    request = library.http.HttpRequest
+    request_class, headers_class = library.http.HttpRequest, library._http.HttpRequestHeaders
 
-    def make(message: Sequence[Any], body: bytes) -> Any:
-        return request(
-            message[3],
-            message[4],
-            headers=message[5],
-            params=message[6],
-            route_params=message[7],
+    def construct(message: Sequence[Any], body: bytes) -> Any:
+        method, url, headers, query, route = message[3:8]
+        return request_class(
+            method,
+            url,
+            headers=headers,
+            params=query,
+            route_params=route,
             body_type="bytes",
             body=body,
         )
 
-    return make
+    def fill(message: Sequence[Any], body: bytes) -> Any:
+        headers, request = _new(headers_class), _new(request_class)
+        headers.__http_headers__ = message[5]  # their names are in lower case already
+        request._HttpRequest__method = message[3]
+        request._HttpRequest__url = message[4]
+        request._HttpRequest__headers = headers
+        request._HttpRequest__params = MappingProxyType(message[6])
+        request._HttpRequest__route_params = MappingProxyType(message[7])
+        request._HttpRequest__body_bytes = body
+        request._HttpRequest__form_parsed = False
+        request._HttpRequest__body_type = "bytes"
+        request._HttpRequest__body_str = None
+        return request
+
+    # The constructors cost a quarter of a trivial call. Skip them if this version of the library
+    # would build the very same object.
+    sample = ("http", 0, "", "GET", "http://host/", {"a": "b"}, {"c": "d"}, {"e": "f"})
+    built, filled = construct(sample, b"g"), fill(sample, b"g")
+    same = vars(built.headers) == vars(filled._HttpRequest__headers) and vars(built) == vars(filled)
+    return fill if same else construct
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,7 +67,12 @@ def read_response(response: Any) -> tuple[int, Headers, bytes]:
     given = response.headers
     if not given:
         return status, _content_type(response.mimetype, response.charset), response.get_body()
-    headers = [(str(name), str(value)) for name, value in given.items()]
+    headers: list[tuple[str, str]] = []
+    for name, value in given.items():
+        if name.lower() == "set-cookie":
+            headers += [(name, cookie) for cookie in cookies.split(value)]
+        else:
+            headers.append((name, str(value)))
     if "content-type" not in given:
         headers += _content_type(response.mimetype, response.charset)
-    return status, headers, response.get_body() or b""
+    return status, tuple(headers), response.get_body() or b""

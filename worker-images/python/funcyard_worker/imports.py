@@ -78,7 +78,7 @@ def prepare(app_directory: str, dependencies_directory: str) -> Any:
     layouts = (f"{packaged}/site-packages", f"{packaged}/{version}/site-packages")
     added = [path for path in layouts if os.path.isdir(path)]
     wanted = requirements.read(app_directory)
-    if missing := wanted.missing(installed(added), before):
+    if missing := wanted.missing(before | installed(added)):
         from funcyard_worker.install import install
 
         added.insert(0, install(wanted, missing, app_directory, dependencies_directory))

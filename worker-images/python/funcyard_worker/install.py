@@ -114,7 +114,7 @@ def _gist(output: str) -> str:
     lines = [line.strip() for line in _redact(output).splitlines() if line.strip()]
     retries = [line for line in lines if "Retrying" in line][-1:]
     errors = [line for line in lines if line.lower().startswith("error")] or lines[-3:]
-    return " ".join(line[:300].rstrip(".") + "." for line in retries + errors[-3:])
+    return " ".join(line[:500].rstrip(".") + "." for line in retries + errors[-3:])
 
 
 def _redact(text: str) -> str:

@@ -134,7 +134,6 @@ def _follow_threads() -> None:
     """A thread logs under the call that started it, and a pool's job under the one that gave it."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
-    @functools.wraps(start)
     def start_as_caller(thread: Any) -> None:
         if origin.get()[0]:
             # Not `run`: an uncaught exception is printed after that has returned.
@@ -142,7 +141,6 @@ def _follow_threads() -> None:
             thread._bootstrap_inner = functools.partial(_run_as, origin.get(), inner)
         start(thread)
 
-    @functools.wraps(submit)
     def submit_as_caller(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         return submit(pool, functools.partial(_run_as, origin.get(), work), *args, **kwargs)
 

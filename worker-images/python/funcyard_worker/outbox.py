@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-Headers = Sequence[tuple[str, str]]
+Headers = tuple[tuple[str, str], ...]
 Slots = Sequence[tuple[str, str, int]]
 
 _LOG_PERIOD_S = 0.05

@@ -25,8 +25,7 @@ class Requirements:
     options: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
 
-    def missing(self, packaged: Installed, environment: Installed) -> list[str]:
-        visible = environment | packaged
+    def missing(self, visible: Installed) -> list[str]:
         return [line for line in self.lines if not _satisfied(without_options(line), visible)]
 
 

@@ -122,7 +122,7 @@ async def run(call: Call, download: Download, send: Send) -> None:
 
 
 async def _in_thread(work: Any) -> Any:
-    running = asyncio.wrap_future(job := threads.submit(work))
+    running = asyncio.wrap_future(job := threads.submit(contextvars.copy_context().run, work))
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:

@@ -11,8 +11,8 @@ from funcyard_worker import errors, logs, streaming
 from funcyard_worker.app import App, load_app
 from funcyard_worker.bodies import CHUNK_BYTES, Download, Upload
 from funcyard_worker.call import Call, origin
-from funcyard_worker.function import Function
-from funcyard_worker.outbox import Headers, Outbox, Slots
+from funcyard_worker.function import Function, Results
+from funcyard_worker.outbox import Outbox
 from funcyard_worker.pool import Pool
 
 Message = Sequence[Any]
@@ -148,7 +148,7 @@ class Worker:
         if call.function.streams:
             self._spawn(call, self._run_streaming(call))
         elif call.function.is_async:
-            call.task = self.loop.create_task(self._run_async(call))
+            call.task = asyncio.Task(self._run_async(call), loop=self.loop)
             self._tasks_started = True
         else:
             self._pool.waiting.append(call)
@@ -182,7 +182,7 @@ class Worker:
             if call.cancelled:
                 raise asyncio.CancelledError
             arguments = function.arguments(call)
-            self._succeed(call, *function.results(function.code(**arguments), arguments))
+            self._succeed(call, function.results(function.code(**arguments), arguments))
         except BaseException as error:
             self._fail(call, error)
 
@@ -191,7 +191,7 @@ class Worker:
         origin.set((call.id, function.name))
         try:
             arguments = function.arguments(call)
-            self._succeed(call, *function.results(await function.code(**arguments), arguments))
+            self._succeed(call, function.results(await function.code(**arguments), arguments))
         except BaseException as error:
             self._fail(call, error)
         if not self._flush_due:
@@ -202,11 +202,12 @@ class Worker:
         await streaming.run(call, call.download, self._send)
         self._forget(call)
 
-    def _succeed(
-        self, call: Call, slots: Slots, outputs: bytes, status: int, headers: Headers, body: bytes
-    ) -> None:
+    def _succeed(self, call: Call, results: Results) -> None:
+        slots, outputs, status, headers, body = results
         if len(body) > CHUNK_BYTES:
-            head = ("result", call.id, slots, status, headers, True)
+            sized = [header for header in headers if header[0].lower() != "content-length"]
+            sized.append(("content-length", str(len(body))))
+            head = ("result", call.id, slots, status, sized, True)
             self.loop.call_soon_threadsafe(self._begin_download, call, head, outputs, body)
             return
         if logs.unfinished:
