@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from funcyard_cli import commands
+from funcyard_cli.cluster import commands as cluster_commands
 from funcyard_cli.errors import CommandError
+from funcyard_cli.observe import commands as observe_commands
 from funcyard_cli.options import Kubeconfig, KubeContext, Namespace
 from funcyard_cli.output import error
 from funcyard_core.errors import AppConfigError
@@ -19,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.add_typer(commands.app)
+for group in (commands, cluster_commands, observe_commands):
+    app.add_typer(group.app)
 
 
 def _show_version(wanted: bool) -> None:

@@ -57,3 +57,16 @@ def start(
     run.start(
         run.StartOptions(paths or [Path()], address, port, enable_auth, reload, as_json, verbose)
     )
+
+
+@app.command()
+def check(paths: Paths = None, output: Output = Format.TEXT) -> None:
+    """Say what of each app will not run here, and the remedy.
+
+    It loads the app's code in a real language worker, but calls no function and lets no trigger
+    listen. The exit code is 1 unless every function that is not disabled will run.
+    """
+    from funcyard_cli.check import apps
+
+    if not apps.check(paths or [Path()], output is Format.JSON):
+        raise typer.Exit(1)

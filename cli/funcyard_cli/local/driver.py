@@ -123,17 +123,11 @@ class ProcessDriver:
         launchers = []
         try:
             environment = self.admit(Caller("host", key), directory) | {
-                "FUNCYARD_INSTANCE": name,
-                "FUNCYARD_LINK_PORT": "0",
-                "FUNCYARD_STACK": shape.stack,
+                **host_environment(name, directory, shape.stack),
                 "FUNCYARD_WORKERS": str(shape.workers),
                 "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
                 "FUNCYARD_CORES": str(_cores(shape)),
-                "FUNCYARD_RUN_DIR": str(directory),
-                "FUNCYARD_APP_DIR": str(directory / "wwwroot"),
-                "FUNCYARD_DEPENDENCIES_DIR": str(cache_directory() / "dependencies"),
             }
-            (directory / "wwwroot").mkdir()
             # Workers get no SIGTERM: they go once the host, which needs them to drain, has gone.
             never = asyncio.Event()
             for index in range(0 if shape.in_process else shape.workers):
@@ -206,6 +200,17 @@ class ProcessDriver:
     def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
         if not self._closing:
             self._console.show_event(app, reason, message, warning)
+
+
+def host_environment(instance: str, directory: Path, stack: str) -> dict[str, str]:
+    return {
+        "FUNCYARD_INSTANCE": instance,
+        "FUNCYARD_LINK_PORT": "0",
+        "FUNCYARD_STACK": stack,
+        "FUNCYARD_RUN_DIR": str(directory),
+        "FUNCYARD_APP_DIR": str(directory / "wwwroot"),
+        "FUNCYARD_DEPENDENCIES_DIR": str(cache_directory() / "dependencies"),
+    }
 
 
 def _key(resource: App | Instance) -> str:

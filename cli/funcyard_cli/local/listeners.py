@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import os
 import socket
 
 from funcyard_cli.errors import CommandError
@@ -17,7 +18,9 @@ def is_loopback(address: str) -> bool:
         raise CommandError("--address must be an IP address, such as 0.0.0.0.") from None
 
 
-def listen(address: str, port: int, attempts: int = 5) -> list[socket.socket]:
+def listen(
+    address: str, port: int, option: str = "--port", attempts: int = 5
+) -> list[socket.socket]:
     """Loopback is two sockets: clients resolve `localhost` and names under it either way."""
     sockets = []
     try:
@@ -28,15 +31,14 @@ def listen(address: str, port: int, attempts: int = 5) -> list[socket.socket]:
         for bound in sockets:
             bound.close()
         if error.errno != errno.EADDRINUSE:
-            cause = errno.errorcode.get(error.errno or 0, "")
             raise CommandError(
-                f"Cannot listen on port {port} of {address} ({cause}). Choose another --port or "
-                "--address."
+                f"Cannot listen on port {port} of {address}: {os.strerror(error.errno or 0)}. "
+                "Choose another port or address."
             ) from None
         if port == 0 and attempts:
-            return listen(address, port, attempts - 1)
+            return listen(address, port, option, attempts - 1)
         raise CommandError(
-            f"Port {port} is in use. Stop what listens there, or choose another with --port."
+            f"Port {port} is in use. Stop what listens there, or choose another with {option}."
         ) from None
     return sockets
 

@@ -120,7 +120,7 @@ def _add_manifest_app(
             settings |= entries or {}
             if entries is None:
                 problem = (
-                    f"{kind}Missing",
+                    "SettingsMissing",
                     f"The {kind} {wanted.name!r} that settingsFrom names is in no manifest of "
                     f"namespace {name[0]!r}. Name its file on the command line too.",
                 )

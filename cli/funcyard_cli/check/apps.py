@@ -1,0 +1,162 @@
+"""Checking apps with the host's own code and the real language worker."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from funcyard_cli import log_lines
+from funcyard_cli.check import host_keys, probe
+from funcyard_cli.check.report import AppReport, FunctionReport, render
+from funcyard_cli.local import workers
+from funcyard_cli.local.driver import host_environment
+from funcyard_cli.local.processes import Children
+from funcyard_cli.local.project import LocalApp, Project, load_project
+from funcyard_cli.output import plain, print_json
+from funcyard_core.config import read_json
+from funcyard_core.controller.driver import Problem, Revision
+from funcyard_core.controller.revisions import Release
+from funcyard_core.errors import AppConfigError
+from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec
+from funcyard_core.wire.control import Assign, Package
+
+_REFERENCES = {
+    "@microsoft.keyvault(": "Key Vault",
+    "@microsoft.appconfiguration(": "App Configuration",
+}
+
+
+def check(paths: Sequence[Path], as_json: bool) -> bool:
+    """Print a report on each app. True if all will run."""
+    with contextlib.closing(Children()) as children:
+        reports = asyncio.run(_check_all(paths, children, show=not as_json))
+    if as_json:
+        print_json(msgspec.to_builtins(reports))
+    elif len(reports) > 1:
+        print(f"{sum(report.runs for report in reports)} of {len(reports)} will run as they are.")
+    return all(report.runs for report in reports)
+
+
+async def _check_all(paths: Sequence[Path], children: Children, show: bool) -> list[AppReport]:
+    turns = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def check_app(project: Project, app: LocalApp, report: AppReport) -> None:
+        async with turns:
+            await _check_app(project, app, report, children)
+
+    # Manifests may refer to each other. A folder stands alone, so that one's fault hides no other.
+    manifests = [path for path in paths if path.is_file()]
+    groups = [[path] for path in paths if path not in manifests] + [manifests] * bool(manifests)
+    pending: list[tuple[AppReport, asyncio.Task[None] | None]] = []
+    for group in groups:
+        try:
+            project = load_project(group)
+        except AppConfigError as error:
+            pending.append((AppReport(" ".join(map(str, group)), errors=[str(error)]), None))
+            continue
+        for app in project.apps.values():
+            report = AppReport(str(app.source), app.name, app.spec.runtime.stack)
+            report.warnings, project.warnings = project.warnings, []
+            pending.append((report, asyncio.create_task(check_app(project, app, report))))
+    for report, task in pending:
+        if task is not None:
+            await task
+        if show:
+            print(render(report), end="\n\n" if len(pending) > 1 else "\n", flush=True)
+    return [report for report, _ in pending]
+
+
+async def _check_app(
+    project: Project, app: LocalApp, report: AppReport, children: Children
+) -> None:
+    spec, package = app.spec, app.spec.package
+    plan = project.plans.get(f"{app.namespace}/{spec.plan or DEFAULT_PLAN}")
+    if plan is None and spec.plan not in (None, DEFAULT_PLAN):
+        report.warnings.append(f"Its plan, {spec.plan}, is in none of these files. It must exist.")
+    try:
+        Release(Revision(id="check", spec=spec, settings=app.settings))
+    except Problem as problem:
+        report.errors.append(problem.message)
+    if app.problem:
+        report.errors.append(app.problem[1])
+    report.warnings += _references(app.settings)
+    if package.image or package.stored:
+        return
+    assign = Assign(
+        namespace=app.namespace,
+        app=app.name,
+        revision="check",
+        package=Package(
+            url=package.url or "",
+            sha256=package.sha256 or "",
+            files=package.files or {},
+            path=package.path or "",
+        ),
+        settings=app.settings,
+        keys={},
+        tier=(plan or FunctionPlanSpec()).tier,
+    )
+    directory = Path(tempfile.mkdtemp(prefix="", dir=children.directory))
+    result = await _probe(app, assign, directory, children)
+    report.errors += filter(None, [result.error])
+    report.functions = [
+        FunctionReport(
+            f.name, str(f.trigger.get("type", "")), f.route, f.methods, f.disabled, f.error
+        )
+        for f in result.functions
+    ]
+    # The probe has reported a host.json that cannot be read.
+    with contextlib.suppress(AppConfigError):
+        host_json = read_json(probe.app_directory(assign, directory / "wwwroot") / "host.json")
+        report.warnings += host_keys.without_effect(host_json)
+    report.runs = not report.errors and not any(each.error for each in report.functions)
+
+
+def _references(settings: dict[str, str]) -> Iterator[str]:
+    for name, value in settings.items():
+        for start, service in _REFERENCES.items():
+            if value.lstrip().lower().startswith(start):
+                yield (
+                    f"The setting {name} refers to {service}, which only Azure resolves. Put its "
+                    "value in a Secret that settingsFrom names."
+                )
+
+
+async def _probe(
+    app: LocalApp, assign: Assign, directory: Path, children: Children
+) -> probe.Result:
+    stack = app.spec.runtime.stack
+    said: deque[str] = deque(maxlen=20)
+
+    def hear(lines: list[bytes]) -> None:
+        for line in lines:
+            said.append(message := str(log_lines.parse(line.decode(errors="replace"))["message"]))
+            if message.startswith("Installing"):  # this can take minutes
+                print(plain(f"{app.name}: {message}"), file=sys.stderr)
+
+    exchange, fault = directory / "exchange.json", ""
+    async with asyncio.TaskGroup() as group:
+        try:
+            launcher = workers.launcher(stack, app.spec.node_selector)
+            slot = launcher.environment | {"FUNCYARD_SLOT": str(directory / "worker-0")}
+            worker = group.create_task(children.run(launcher.command, slot, hear))
+        except Problem as problem:
+            worker, fault = None, f"Its code could not be checked. {problem.message}"
+        exchange.write_bytes(msgspec.json.encode(probe.Request(assign, fault)))
+        nowhere = dict.fromkeys(
+            ("FUNCYARD_CONTROLLER", "FUNCYARD_TOKEN_FILE", "FUNCYARD_ADDRESS"), ""
+        )
+        environment = host_environment("check", directory, stack) | nowhere
+        command = [sys.executable, "-m", probe.__name__, str(exchange)]
+        status = await children.run(command, environment, hear)
+        if worker:
+            worker.cancel()
+    if status:
+        return probe.Result([], "\n".join(["The check itself failed:", *said]))
+    return msgspec.json.decode(exchange.read_bytes(), type=probe.Result)

@@ -1,0 +1,93 @@
+"""The keys of host.json that have no effect here, and what to do instead."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any
+
+# True: it, and all under it, is honoured, or needs nothing of us. Text: why it is ignored.
+Known = dict[str, "bool | str | Known"]
+
+_TELEMETRY = "Logs go to standard output, metrics to Prometheus and traces to OTLP; collect those."
+_SCALING = "Scaling follows the FunctionApp's `scale` and the triggers' batch sizes; set those."
+_FILES = "Logs go to standard output; read them with `funcyard logs`."
+_WATCHING = "`funcyard start` watches code files itself, and a cluster reloads on publish."
+_UNSUPPORTED = "Its bindings are not supported, so it can go."
+
+_KNOWN: Known = {
+    "$schema": True,
+    "version": True,
+    "extensionBundle": True,
+    "functions": True,
+    "functionTimeout": True,
+    "retry": True,
+    "languageWorkers": True,
+    "customHandler": {
+        "description": True,
+        "enableForwardingHttpRequest": True,
+        "enableProxyingHttpRequest": True,
+    },
+    "logging": {
+        "logLevel": True,
+        "applicationInsights": _TELEMETRY,
+        "console": _FILES,
+        "fileLoggingMode": _FILES,
+    },
+    "extensions": {
+        "http": {
+            "routePrefix": True,
+            "maxConcurrentRequests": True,
+            "maxOutstandingRequests": True,
+            "customHeaders": True,
+            "dynamicThrottlesEnabled": "Limit load with maxOutstandingRequests.",
+            "hsts": "Send Strict-Transport-Security from the Ingress, or through customHeaders.",
+        },
+        "queues": {
+            "batchSize": True,
+            "newBatchThreshold": True,
+            "maxPollingInterval": True,
+            "visibilityTimeout": True,
+            "maxDequeueCount": True,
+            "messageEncoding": True,
+        },
+        "blobs": {"maxDegreeOfParallelism": True, "poisonBlobThreshold": True},
+        "rabbitMQ": {
+            "prefetchCount": True,
+            "queueName": True,
+            "connectionString": True,
+            "disableCertificateValidation": True,
+        },
+        **dict.fromkeys(
+            ("serviceBus", "eventHubs", "kafka", "cosmosDB", "durableTask", "sendGrid"),
+            _UNSUPPORTED,
+        ),
+    },
+    "aggregator": _TELEMETRY,
+    "telemetryMode": _TELEMETRY,
+    "concurrency": _SCALING,
+    "healthMonitor": "Workers and hosts that fail are restarted anyway, so it can go.",
+    "singleton": "The controller gives each timer's tick to one instance, so it can go.",
+    "managedDependency": "Put the modules that the app needs in its Modules folder.",
+    "watchDirectories": _WATCHING,
+    "watchFiles": _WATCHING,
+}
+
+
+def without_effect(document: dict[str, Any], known: Known = _KNOWN, at: str = "") -> Iterator[str]:
+    spellings = {key.lower(): key for key in known}
+    for key, value in document.items():
+        fate = known.get(spellings.get(key.lower(), ""))
+        if isinstance(fate, str):
+            yield f"host.json: {at}{key} is ignored. {fate}"
+        elif isinstance(fate, dict) and isinstance(value, dict):
+            yield from without_effect(value, fate, f"{at}{key}.")
+        elif fate is None:
+            yield f"host.json: {at}{key} is unknown, and has no effect. {_hint(key, known)}"
+
+
+def _hint(key: str, known: Known) -> str:
+    # Version 1 of the host had the extensions' sections at the top.
+    extensions = known.get("extensions")
+    if isinstance(extensions, dict) and key.lower() in map(str.lower, extensions):
+        return "Move it under `extensions`."
+    near = difflib.get_close_matches(key, known, n=1)
+    return f"Did you mean {near[0]}?" if near else "Remove it."

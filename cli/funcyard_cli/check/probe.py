@@ -1,0 +1,73 @@
+"""Loads one app as a host would, without letting any trigger listen, and writes what it found.
+
+It is a process of its own because a host's logs go to standard output.
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import msgspec
+
+from funcyard_core.config import Settings
+from funcyard_core.errors import AppConfigError
+from funcyard_core.sources.base import SourceContext
+from funcyard_core.wire.control import Assign, FunctionInfo
+from funcyard_host.app import LoadFailed, load_app
+from funcyard_host.function import Function
+from funcyard_host.host_json import read_host_json
+from funcyard_host.metadata import check_functions, read_function_folders
+from funcyard_host.options import Options
+from funcyard_host.pool import Pool
+
+
+class Request(msgspec.Struct):
+    assign: Assign
+    worker_fault: str  # why no worker can be started here
+
+
+class Result(msgspec.Struct):
+    functions: list[FunctionInfo]
+    error: str
+
+
+async def _probe(request: Request, options: Options) -> Result:
+    assign, error = request.assign, request.worker_fault
+    if not error:
+        try:
+            pool = Pool(options, lambda: None)
+            app = await load_app(assign, options, pool, None, lambda: None, _change_no_key)
+            return Result(app.info().functions, "")
+        except LoadFailed as failure:
+            error = str(failure)
+    return Result(_declared(assign, app_directory(assign, options.app_directory)), error)
+
+
+def app_directory(assign: Assign, unpacked: Path) -> Path:
+    path = assign.package.path
+    return Path(path) if path and Path(path).is_dir() else unpacked
+
+
+def _declared(assign: Assign, directory: Path) -> list[FunctionInfo]:
+    """What function.json files say of an app that does not load."""
+    settings = Settings(assign.settings)
+    try:
+        host = read_host_json(directory, settings, assign.tier)
+    except AppConfigError:
+        return []
+    context = SourceContext(assign.app, "check", settings, host.extensions)
+    specs = check_functions(read_function_folders(directory), settings, host)
+    return [Function(spec, context, host).info() for spec in specs]
+
+
+async def _change_no_key(name: str, value: str | None) -> None:
+    raise AssertionError("No request reaches an app that is being checked")
+
+
+async def _main(exchange: Path) -> None:
+    request = msgspec.json.decode(exchange.read_bytes(), type=Request)
+    exchange.write_bytes(msgspec.json.encode(await _probe(request, Options.from_environment())))
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(Path(sys.argv[1])))

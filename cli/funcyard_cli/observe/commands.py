@@ -1,0 +1,92 @@
+"""The commands that look at a cluster or a local run."""
+
+from typing import Annotated
+
+import typer
+
+from funcyard_cli.options import Format, Kubeconfig, KubeContext, Namespace, Output
+
+app = typer.Typer()
+
+Name = Annotated[str | None, typer.Argument(metavar="[APP]", help="Only this app.")]
+Local = Annotated[
+    bool | None,
+    typer.Option(
+        "--local/--cluster",
+        show_default=False,
+        help="Where to look. By default, your local run if there is one.",
+    ),
+]
+Port = Annotated[
+    int | None,
+    typer.Option("--port", "-p", metavar="PORT", help="The local run that serves on this port."),
+]
+AllNamespaces = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+]
+
+
+@app.command()
+def status(
+    name: Name = None,
+    local: Local = None,
+    port: Port = None,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show apps, their plans' instances, and why they last scaled.
+
+    With an app's name, it also lists the app's functions and its recent scaling decisions.
+    """
+    import asyncio
+
+    from funcyard_cli.observe import show, source
+
+    target = source.Target(local, port, namespace, all_namespaces, context, kubeconfig)
+    asyncio.run(show.status(target, name, output is Format.JSON))
+
+
+@app.command()
+def ps(
+    name: Name = None,
+    local: Local = None,
+    port: Port = None,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show each instance's host and worker processes."""
+    import asyncio
+
+    from funcyard_cli.observe import show, source
+
+    target = source.Target(local, port, namespace, all_namespaces, context, kubeconfig)
+    asyncio.run(show.ps(target, name, output is Format.JSON))
+
+
+@app.command()
+def dashboard(
+    local: Local = None,
+    port: Port = None,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
+    listen_port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, metavar="PORT", help="The page's port. 0 picks a free one."),
+    ] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Open a live, read-only page of plans, apps and processes."""
+    import asyncio
+
+    from funcyard_cli.observe import show, source
+
+    target = source.Target(local, port, namespace, all_namespaces, context, kubeconfig)
+    asyncio.run(show.dashboard(target, listen_port, browser))

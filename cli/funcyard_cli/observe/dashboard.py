@@ -1,0 +1,87 @@
+"""Serving the dashboard: a static page, and the snapshots that it polls. Nothing can be changed."""
+
+import asyncio
+import threading
+import time
+import webbrowser
+from importlib.resources import files
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from funcyard_cli.errors import CommandError
+from funcyard_cli.local import listeners
+from funcyard_cli.observe.source import Source
+from funcyard_core.service import stop_signal
+
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+# However many tabs are open, the controller is asked no more often than this.
+_FRESH_S = 0.5
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # Another site can point its own name at loopback, but its pages still send that name.
+    name = request.host.lower().removesuffix(":" + request.host.rpartition(":")[2])
+    if name.strip("[]") not in _LOOPBACK_NAMES:
+        raise web.HTTPForbidden(text="The dashboard answers only as localhost.\n")
+    response = await handler(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def application(source: Source) -> web.Application:
+    page = {each.name: each.read_bytes() for each in (files(__package__) / "page").iterdir()}
+    asking = asyncio.Lock()
+    latest, latest_s = b"", -_FRESH_S
+
+    async def asset(request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if name not in page or (kind := _TYPES.get(name.rpartition(".")[2])) is None:
+            raise web.HTTPNotFound
+        return web.Response(body=page[name], content_type=kind, charset="utf-8")
+
+    async def snapshot(_: web.Request) -> web.Response:
+        nonlocal latest, latest_s
+        async with asking:
+            if time.monotonic() - latest_s >= _FRESH_S:
+                try:
+                    facts = {"source": source.title, "snapshot": await source.snapshot()}
+                except CommandError as error:
+                    return web.json_response({"error": str(error)}, status=503)
+                latest, latest_s = msgspec.json.encode(facts), time.monotonic()
+        return web.Response(body=latest, content_type="application/json")
+
+    app = web.Application(middlewares=[_guard])
+    app.add_routes([web.get("/", asset), web.get("/snapshot", snapshot), web.get("/{name}", asset)])
+    return app
+
+
+async def serve(source: Source, port: int, open_browser: bool) -> None:
+    await source.snapshot()  # so that a lack of access is told here, and not in a browser
+    stop = stop_signal()
+    sockets = listeners.listen(listeners.LOOPBACK, port, "--listen-port")
+    runner = web.AppRunner(application(source), access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    for listener in sockets:
+        await web.SockSite(runner, listener).start()
+    url = f"http://localhost:{sockets[0].getsockname()[1]}/"
+    print(f"The dashboard is at {url} until you press Ctrl-C.", flush=True)
+    if open_browser:
+        # A text browser does not return until it is closed.
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    await stop.wait()
+    await runner.cleanup()

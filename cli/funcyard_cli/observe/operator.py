@@ -1,0 +1,74 @@
+"""Asking a cluster's operator, through a port-forward, so that Kubernetes decides who may look."""
+
+import asyncio
+from urllib.parse import urlencode
+
+import aiohttp
+
+from funcyard_cli.cluster.client import ApiError, Cluster, Object, Unreachable
+from funcyard_cli.errors import CommandError
+from funcyard_core.resources import LEADER_LABEL, SNAPSHOT_PORT
+
+_LEADER = f"{LEADER_LABEL}=true,app.kubernetes.io/component=operator"
+_TIMEOUT_S = 20
+
+
+class Operator:
+    def __init__(self, cluster: Cluster, namespace: str | None) -> None:
+        self.namespace = namespace
+        self._cluster = cluster
+        self._leader: str | None = None  # its pod's path
+
+    async def snapshot(self) -> bytes:
+        home = (await self._cluster.installation()).namespace
+        leader, self._leader = self._leader, None  # after any failure it is looked up again
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                leader = leader or await self._find_leader(home)
+                answer = await self._ask(leader)
+        except TimeoutError:
+            raise Unreachable(f"The operator did not answer in {_TIMEOUT_S} s.") from None
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            raise CommandError(
+                "You may not see the operator's live figures. An administrator can bind you to "
+                f"the Role funcyard-observer in the namespace {home}."
+            ) from None
+        self._leader = leader
+        return answer
+
+    async def _find_leader(self, home: str) -> str:
+        path = f"/api/v1/namespaces/{home}/pods"
+        for pod in (await self._cluster.get(path, labelSelector=_LEADER))["items"]:
+            if "deletionTimestamp" not in pod["metadata"]:
+                return f"{path}/{pod['metadata']['name']}"
+        raise Unreachable(f"No operator leads just now. See `kubectl get pods -n {home}`.")
+
+    async def _ask(self, pod: str) -> bytes:
+        """Each message starts with its channel: 0 for the port's data, 1 for errors. A channel's
+        first two bytes repeat the port's number."""
+        query = urlencode({"inspect": "true", "namespace": self.namespace or ""})
+        # HTTP/1.0 has no chunks, and its answer ends with the connection.
+        request = f"GET /snapshot?{query} HTTP/1.0\r\nHost: localhost\r\n\r\n"
+        received = bytearray()
+        async with self._cluster.websocket(
+            f"{pod}/portforward", "v4.channel.k8s.io", ports=str(SNAPSHOT_PORT)
+        ) as tunnel:
+            await tunnel.send_bytes(b"\0" + request.encode())
+            async for message in tunnel:
+                if message.type is aiohttp.WSMsgType.BINARY and message.data[:1] == b"\0":
+                    received += message.data[1:]
+        head, _, body = bytes(received[2:]).partition(b"\r\n\r\n")
+        if head.split()[1:2] != [b"200"]:
+            raise Unreachable("The operator did not answer, as when another takes over. Try again.")
+        return body
+
+    async def resources(self) -> dict[str, list[Object]]:
+        """FunctionApps and FunctionPlans, whose status anyone who may list them can read."""
+        everywhere = self.namespace is None
+        paths = {
+            kind: self._cluster.path(f"function{kind}", all_namespaces=everywhere)
+            for kind in ("apps", "plans")
+        }
+        return {kind: (await self._cluster.get(path))["items"] for kind, path in paths.items()}

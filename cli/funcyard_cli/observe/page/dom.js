@@ -1,0 +1,77 @@
+// Every string reaches the page through `append`, so it can only ever be text.
+
+/** @typedef {Node | string | number | null | false} Child */
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  for (const child of children) {
+    if (child !== null && child !== false) {
+      element.append(typeof child === "number" ? child.toLocaleString("en") : child);
+    }
+  }
+  return element;
+}
+
+/**
+ * @param {string} selector a tag and its classes, such as "span.pill.good"
+ * @param {Child[]} children
+ */
+export function html(selector, ...children) {
+  const [tag = "div", ...classes] = selector.split(".");
+  return fill(document.createElement(tag), { class: classes.join(" ") }, children);
+}
+
+/**
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * @param {string[]} headings
+ * @param {number} textColumns how many come before the columns of figures
+ * @param {Child[][][]} groups of rows
+ */
+export function table(headings, textColumns, groups) {
+  /** @type {(tag: string, cells: Child[]) => Node} */
+  const row = (tag, cells) =>
+    html("tr", ...cells.map((cell, at) => html(at < textColumns ? tag : `${tag}.number`, cell)));
+  const bodies = groups.map((rows) => html("tbody", ...rows.map((cells) => row("td", cells))));
+  return html("table", html("thead", row("th", headings)), ...bodies);
+}
+
+/**
+ * Replace a part of the page, keeping what the reader has selected or has the focus on.
+ * @param {string} id
+ * @param {Child[]} children
+ */
+export function show(id, ...children) {
+  const part = document.getElementById(id);
+  const selection = getSelection();
+  if (!part || (selection && !selection.isCollapsed && part.contains(selection.anchorNode))) return;
+  const fresh = [...html("div", ...children).childNodes];
+  fresh.forEach((node, at) => {
+    const old = part.childNodes[at];
+    if (!old) part.append(node);
+    else if (!old.isEqualNode(node)) {
+      const focused = old === document.activeElement;
+      old.replaceWith(node);
+      if (focused && node instanceof HTMLElement) node.focus({ preventScroll: true });
+    }
+  });
+  while (part.childNodes.length > fresh.length) part.lastChild?.remove();
+}
+
+/** @param {number} timeS */
+export function clock(timeS) {
+  return new Date(timeS * 1000).toLocaleTimeString("en-GB");
+}

@@ -1,0 +1,26 @@
+// The JSON form of funcyard_core.controller.snapshot, as far as the page reads it.
+
+/**
+ * @typedef {{type: string, status: string, reason: string, message: string}} Condition
+ * @typedef {{calls: number, errors: number, durationS: number, buckets: number[]}} Stats
+ * @typedef {{timeS: number, instances: number, wanted: number, requests: number,
+ *   backlog: number}} Sample
+ * @typedef {{timeS: number, before: number, after: number, reason: string}} Decision
+ * @typedef {{name: string, pid: number, cpuPercent: number, memoryBytes: number, threads: number,
+ *   startedS: number, restarts: number, calls: number}} Process
+ * @typedef {{name: string, phase: string, problem: string, processes: Process[],
+ *   functions: Record<string, Stats>}} Instance
+ * @typedef {{name: string, trigger: string, route: string | null, methods: string[],
+ *   disabled: boolean, error: string | null, backlog: number | null,
+ *   nextTickS: number | null}} AppFunction
+ * @typedef {{namespace: string, name: string, plan: string, stack: string, url: string,
+ *   revision: string | null, conditions: Condition[], functions: AppFunction[],
+ *   requests: number | null, backlog: number, wanted: number, instances: Instance[],
+ *   history: Sample[], decisions: Decision[]}} App
+ * @typedef {{namespace: string, name: string, tier: string, minimumInstances: number,
+ *   maximumBurst: number, instances: number, conditions: Condition[],
+ *   placeholders: Instance[]}} Plan
+ * @typedef {{timeS: number, plans: Plan[], apps: App[]}} Snapshot
+ */
+
+export {};

@@ -1,0 +1,161 @@
+"""A snapshot as the tables of `funcyard status` and `funcyard ps`."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from funcyard_cli.output import plain, styled, table
+from funcyard_core.controller.snapshot import (
+    AppView,
+    ConditionView,
+    InstanceView,
+    PlanView,
+    Snapshot,
+)
+
+Sections = Mapping[str, Sequence[Sequence[object]]]  # rows by their headings
+
+_RECENT_DECISIONS = 10
+_PROCESS_HEADINGS = "app instance phase process pid cpu memory threads restarts calls age"
+
+
+def status_text(snapshot: Snapshot, *, namespaces: bool, detailed: bool) -> str:
+    def name(namespace: str, own: str) -> str:
+        return f"{namespace}/{own}" if namespaces else own
+
+    apps = [
+        (
+            name(app.namespace, app.name),
+            app.plan,
+            _state(app.conditions, len(app.instances)),
+            f"{sum(each.phase == 'ready' for each in app.instances)}/{len(app.instances)}",
+            "?" if app.requests is None else app.requests,
+            app.backlog,
+            app.url,
+        )
+        for app in snapshot.apps
+    ]
+    plans = [
+        (
+            name(plan.namespace, plan.name),
+            plan.tier,
+            f"{plan.instances}/{plan.maximum_burst}",
+            len(plan.placeholders),
+            plan.minimum_instances,
+            plan.apps,
+        )
+        for plan in snapshot.plans
+    ]
+    decisions = [
+        (name(app.namespace, app.name), decision)
+        for app in snapshot.apps
+        for decision in app.decisions[-(_RECENT_DECISIONS if detailed else 1) :]
+    ]
+    scaling = [
+        (app, age(snapshot.time_s - each.time_s), each.before, each.after, each.reason)
+        for app, each in decisions
+    ]
+    functions = [
+        (
+            each.name,
+            each.trigger,
+            each.route or "-",
+            "-" if each.backlog is None else each.backlog,
+            each.error or ("Disabled" if each.disabled else "OK"),
+        )
+        for app in (snapshot.apps if detailed else ())
+        for each in app.functions
+    ]
+    sections: Sections = {
+        "app plan state ready requests backlog url": apps,
+        "function trigger route backlog state": functions,
+        "plan tier allocated placeholders minimum apps": plans,
+        "scaled age from to reason": scaling,
+    }
+    owners: list[AppView | PlanView] = [*snapshot.apps, *snapshot.plans]
+    faults = (_faults(name(each.namespace, each.name), each.conditions) for each in owners)
+    return _joined(sections, itertools.chain.from_iterable(faults))
+
+
+def _joined(sections: Sections, faults: Iterable[str]) -> str:
+    tables = [table(rows, headings.split()) for headings, rows in sections.items() if rows]
+    # Two conditions often have one cause.
+    return "\n\n".join(filter(None, [*tables, "\n".join(dict.fromkeys(faults))]))
+
+
+def _faults(owner: str, conditions: Sequence[ConditionView]) -> list[str]:
+    return [
+        f"{styled(owner, 'yellow')}: {plain(each.message)}"
+        for each in conditions
+        if each.status == ("True" if each.type == "ScalingLimited" else "False")
+    ]
+
+
+def _state(conditions: Sequence[ConditionView], instances: int) -> str:
+    ready = next((each for each in conditions if each.type == "Ready"), None)
+    if ready is None or ready.status != "True":
+        return ready.reason if ready else "Pending"
+    return "Running" if instances else "Sleeping"
+
+
+def instances(snapshot: Snapshot) -> Iterator[tuple[str, str | None, InstanceView]]:
+    """Namespace, app and instance. A placeholder has no app."""
+    for app in snapshot.apps:
+        yield from ((app.namespace, app.name, each) for each in app.instances)
+    for plan in snapshot.plans:
+        yield from ((plan.namespace, None, each) for each in plan.placeholders)
+
+
+def processes_text(snapshot: Snapshot, *, namespaces: bool) -> str:
+    rows: list[tuple[object, ...]] = []
+    for namespace, app, instance in instances(snapshot):
+        owner = (f"{namespace}/" * namespaces + (app or "-"), instance.name, instance.phase)
+        rows += (
+            (
+                *owner,
+                each.name,
+                each.pid,
+                f"{each.cpu_percent:.0f}%",
+                f"{each.memory_bytes >> 20}Mi",
+                each.threads,
+                each.restarts,
+                each.calls,
+                age(snapshot.time_s - each.started_s),
+            )
+            for each in instance.processes
+        )
+        if not instance.processes:
+            rows.append((*owner, *"-" * 7, age(snapshot.time_s - instance.created_s)))
+    return table(rows, _PROCESS_HEADINGS.split()) if rows else ""
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def resources_text(resources: dict[str, list[dict[str, Any]]], *, namespaces: bool) -> str:
+    """As much of `status_text` as the resources' own status holds."""
+    apps, plans, faults = [], [], []
+    for each in (*resources["apps"], *resources["plans"]):
+        about, spec, status = each["metadata"], each.get("spec", {}), each.get("status", {})
+        name = f"{about['namespace']}/" * namespaces + about["name"]
+        conditions = msgspec.convert(status.get("conditions", []), list[ConditionView])
+        faults += _faults(name, conditions)
+        count = status.get("instances", 0)
+        if "runtime" in spec:
+            ready = f"{status.get('readyInstances', 0)}/{count}"
+            state = _state(conditions, count)
+            apps.append((name, spec.get("plan", "default"), state, ready, status.get("url", "")))
+        else:
+            allocated = f"{count}/{spec.get('maximumBurst')}"
+            plans.append((name, spec.get("tier"), allocated, status.get("placeholders", 0)))
+    sections: Sections = {
+        "app plan state ready url": apps,
+        "plan tier allocated placeholders": plans,
+    }
+    return _joined(sections, faults)
