@@ -231,6 +231,7 @@ async def test_a_stack_starts_in_the_app(worker):
 async def test_a_blocking_call_delays_none_in_its_batch(worker):
     before, blocked, after = worker.begin("echo"), worker.begin("block"), worker.begin("echo")
     assert [(await worker.answer(call)).status for call in (before, after)] == [200, 200]
+    await until(lambda: worker.lines(blocked))
     worker.channel.send(Cancel(blocked))
     await worker.http("echo")
     assert not worker.unread(blocked), "a thread that runs on must not be reported as stopped"

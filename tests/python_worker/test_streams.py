@@ -14,7 +14,7 @@ import asyncio, hashlib, itertools
 import azure.functions as func
 from azurefunctions.extensions.http.fastapi import Request, Response, StreamingResponse
 
-app = func.FunctionApp()
+app, answered = func.FunctionApp(), asyncio.Event()
 
 @app.route()
 async def events(req: Request) -> StreamingResponse:
@@ -59,6 +59,17 @@ async def breaks(req: Request):
         yield "some"
         raise ValueError("half way")
     return StreamingResponse(generate())
+
+@app.route()
+async def afterwards(req: Request):
+    async def later():
+        await answered.wait()
+        raise ValueError("too late")
+    return Response("soon", background=later)
+
+@app.route()
+async def confirm(req: Request):
+    answered.set()
 
 @app.route()
 def classic(req: func.HttpRequest):
@@ -127,3 +138,11 @@ async def test_outputs_go_with_the_response(worker):
 async def test_a_stream_that_breaks_fails_its_call(worker):
     answer = await worker.http("breaks")
     assert (answer.body, answer.error) == (b"some", "ValueError: half way")
+
+
+async def test_background_work_follows_the_answer(worker):
+    answer = await worker.http("afterwards")
+    assert answer.body == b"soon"
+    await worker.http("confirm")
+    await until(lambda: "too late" in "".join(worker.lines(answer.id)))
+    assert not worker.unread(answer.id)

@@ -8,12 +8,11 @@ import inspect
 import json
 import os
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from funcyard_worker import context, extensions, imports, streaming
+from funcyard_worker import extensions, imports, streaming
 from funcyard_worker.errors import LoadError, explain
 from funcyard_worker.function import Function
 
@@ -47,18 +46,7 @@ class App:
             await self.asgi.middleware.notify_shutdown()
 
 
-def load_app(
-    directory: str,
-    dependencies_directory: str,
-    environment: dict[str, str],
-    folders: list[dict[str, Any]],
-    invocation_prefix: str,
-) -> App:
-    os.environ.update(environment)
-    time.tzset()
-    os.chdir(directory)
-    context.invocation_prefix = invocation_prefix
-    library = imports.prepare(directory, dependencies_directory)
+def load_app(directory: str, folders: list[dict[str, Any]], library: Any) -> App:
     package = importlib.machinery.ModuleSpec(_V1_PACKAGE, None, is_package=True)
     package.submodule_search_locations = [directory]
     sys.modules[_V1_PACKAGE] = importlib.util.module_from_spec(package)

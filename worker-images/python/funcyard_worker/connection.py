@@ -31,6 +31,10 @@ def _utf8(text: str) -> bytes:
     return text.encode("utf-8", "replace")  # a lone surrogate would make the frame unreadable
 
 
+def encode(message: tuple[Any, ...]) -> bytes:
+    return _utf8(_encode(message))
+
+
 @functools.lru_cache(maxsize=64)
 def _head(status: int, headers: Headers) -> bytes:
     pairs = ",".join([f"[{_quote(name)},{_quote(value)}]" for name, value in headers])
@@ -43,7 +47,7 @@ class SocketOutbox(Outbox):
         self._connection = connection
 
     def send(self, message: tuple[Any, ...], blob: bytes = b"") -> None:
-        text = _utf8(_encode(message))
+        text = encode(message)
         self.unsent.append(_pack(len(text), len(blob)) + text + blob)
 
     def result(
@@ -129,7 +133,6 @@ def serve(path: str) -> None:
     connection.connect(path)
     os.register_at_fork(after_in_child=connection.close)
     loop = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
     worker = Worker(SocketOutbox(connection), loop)
     loop.add_reader(connection.fileno(), _Reader(connection, worker).read)
     worker.outbox.send(("hello", f"Python {sys.version.split()[0]}"))

@@ -24,6 +24,10 @@ class Distribution(NamedTuple):
         except OSError:
             return ""
 
+    def modules(self) -> list[str]:
+        files = re.findall(r"(?m)^([\w/]+)\.py,", self.read("RECORD"))
+        return [file.replace("/", ".").removesuffix(".__init__") for file in files]
+
 
 def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()

@@ -9,6 +9,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import site
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import (
@@ -27,7 +28,7 @@ from typing import Any
 
 from funcyard_worker import requirements
 from funcyard_worker.distributions import FALLBACK, Distribution, installed
-from funcyard_worker.errors import DependenciesMissing
+from funcyard_worker.errors import DependenciesMissing, LoadError
 
 # The programming model and what it imports, as module and distribution.
 _LIBRARY = {
@@ -70,7 +71,7 @@ def _visible(path: Sequence[str]) -> dict[str, Distribution]:
     return library | installed(path)
 
 
-def prepare(app_directory: str, dependencies_directory: str) -> Any:
+def prepare(app_directory: str, dependencies_directory: str, *, shares_process: bool) -> Any:
     """Set the path up for the app, and return its `azure.functions`."""
     before = _visible(sys.path)
     packaged = os.path.join(app_directory, ".python_packages", "lib")
@@ -91,18 +92,25 @@ def prepare(app_directory: str, dependencies_directory: str) -> Any:
     sys.path[first_site:first_site] = added
     _compile_afresh(app_directory)
     _drop_replaced(installed(added), before, added)
-    _run_path_files(added)
+    if shares_process:
+        _refuse_clashes(installed(added), before)
+    for directory in added:
+        site.addsitedir(directory)  # for its .pth files
     try:
         return importlib.import_module("azure.functions")
     except ModuleNotFoundError as error:
         raise DependenciesMissing(f"{error}. Add azure-functions to requirements.txt.") from None
 
 
-def _run_path_files(directories: list[str]) -> None:
-    import site
-
-    for directory in directories:
-        site.addsitedir(directory)
+def _refuse_clashes(brought: dict[str, Distribution], before: dict[str, Distribution]) -> None:
+    """One process holds one version of a module, and the app must never get the wrong one."""
+    for name in brought.keys() & before.keys() - set(_LIBRARY.values()):
+        ours, theirs = before[name].version, brought[name].version
+        if ours != theirs and not sys.modules.keys().isdisjoint(before[name].modules()):
+            raise LoadError(
+                f"The app has {name} {theirs}, but runs in the host's process, which has imported "
+                f"{ours}. Remove runtime.inProcess, or pin {name}=={ours}."
+            )
 
 
 def _drop_replaced(

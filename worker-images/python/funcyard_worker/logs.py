@@ -56,6 +56,9 @@ class _Handler(logging.Handler):
         return True
 
 
+handler = _Handler()
+
+
 class _Lines(io.TextIOBase):
     """Stands in for sys.stdout or sys.stderr. What is written to the descriptor goes past it."""
 
@@ -145,7 +148,7 @@ def _follow_threads() -> None:
         return submit(pool, functools.partial(_run_as, origin.get(), work), *args, **kwargs)
 
     threading.Thread.start = start_as_caller  # type: ignore[method-assign,assignment]
-    ThreadPoolExecutor.submit = submit_as_caller  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_as_caller  # type: ignore[method-assign]
 
 
 def _detach() -> None:
@@ -158,7 +161,7 @@ def capture(outbox: Outbox, least_level: int) -> None:
     _log, _least_level = outbox.log, least_level
     os.register_at_fork(after_in_child=_detach)  # a forked child has no share in the socket
     root = logging.getLogger()
-    root.addHandler(_Handler())
+    root.addHandler(handler)
     # Never above INFO, as on Azure: the app's own handlers hang on this logger too.
     root.setLevel(logging.DEBUG if least_level <= DEBUG else logging.INFO)
     stdout: TextIO = _Lines(INFORMATION, 1, "<stdout>")  # type: ignore[assignment]

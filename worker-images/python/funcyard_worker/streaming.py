@@ -26,17 +26,16 @@ def make_request(message: Sequence[Any], first_part: bytes) -> Any:
 
 
 class _Exchange:
-    def __init__(self, call: Call, download: Download, send: Send) -> None:
+    def __init__(self, call: Call, download: Download, send: Send, finish: Send) -> None:
+        self._finish = finish
         self.scope: dict[str, Any] = {}
         self.outputs: tuple[Any, bytes] = ((), b"")
-        self.last: tuple[tuple[Any, ...], bytes] = (("end", call.id), b"")
         self._call = call
         self._download = download
         self._send = send
         self._first_part: bytes | None = None
         self._more = call.upload is not None
         self._head: tuple[Any, ...] | None = None
-        self._started = False
         self.streamed = False
 
     def request(self, message: Sequence[Any], first_part: bytes) -> Any:
@@ -81,11 +80,14 @@ class _Exchange:
             return
         body = bytes(event.get("body", b""))
         if self._head and not event.get("more_body") and len(body) <= CHUNK_BYTES:
-            self.last = ((*self._head, False), self.outputs[1] + body)
+            self._finish((*self._head, False), self.outputs[1] + body)
             return
         self._start()
         await self._download.write(body)
-        await asyncio.sleep(0)  # a generator that never awaits must not hold up the loop
+        if event.get("more_body"):
+            await asyncio.sleep(0)  # a generator that never awaits must not hold up the loop
+        else:
+            self._finish(("end", self._call.id), b"")
 
     def _start(self) -> None:
         if self._head:
@@ -97,11 +99,12 @@ def _text(data: bytes) -> str:
     return data.decode("latin-1")
 
 
-async def run(call: Call, download: Download, send: Send) -> None:
+async def run(call: Call, download: Download, send: Send, finish: Send) -> None:
+    """`finish` sends the last message. The response's background tasks run after it."""
     from fastapi.encoders import jsonable_encoder
 
     extension, function = sys.modules[STREAMING_EXTENSION], call.function
-    exchange = _Exchange(call, download, send)
+    exchange = _Exchange(call, download, send, finish)
     _exchange.set(exchange)
     arguments = function.arguments(call)
     if function.is_async:
@@ -118,7 +121,6 @@ async def run(call: Call, download: Download, send: Send) -> None:
         # Run the generator's own clean-up now, and not whenever it is collected.
         if close := getattr(getattr(response, "body_iterator", None), "aclose", None):
             await close()
-    send(*exchange.last)
 
 
 async def _in_thread(work: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import os
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from funcyard_worker import errors, logs, streaming
+from funcyard_worker import context, errors, imports, logs, streaming
 from funcyard_worker.app import App, load_app
 from funcyard_worker.bodies import CHUNK_BYTES, Download, Upload
 from funcyard_worker.call import Call, origin
@@ -22,7 +24,10 @@ _CANCELLED = "The call was cancelled."
 class Worker:
     """Its receivers run on `loop`, as do `async def` functions. Call `end_batch` after them."""
 
-    def __init__(self, outbox: Outbox, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, outbox: Outbox, loop: asyncio.AbstractEventLoop, *, shares_process: bool = False
+    ) -> None:
+        self._shares_process = shares_process
         self.outbox = outbox
         self.loop = loop
         self.receivers: dict[str, Callable[[Message, bytes], None]] = {
@@ -38,10 +43,12 @@ class Worker:
         self._functions: dict[str, Function] = {}
         self._calls: dict[int, Call] = {}
         self._pool = Pool(self._run, outbox)
+        self._tasks: set[asyncio.Task[None]] = set()
         self._flush_due = False
         self._tasks_started = False
 
     def run(self) -> None:
+        asyncio.set_event_loop(self.loop)
         while True:
             # asyncio lets these out of the loop when one of the app's own tasks raises them.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
@@ -74,8 +81,13 @@ class Worker:
     def _load(self, message: Message, _: bytes) -> None:
         directory, dependencies, environment, folders, prefix, log_level = message[1:7]
         logs.capture(self.outbox, log_level)
+        context.invocation_prefix = prefix
         try:
-            self._app = load_app(directory, dependencies, environment, folders, prefix)
+            os.environ.update(environment)
+            time.tzset()
+            os.chdir(directory)
+            library = imports.prepare(directory, dependencies, shares_process=self._shares_process)
+            self._app = load_app(directory, folders, library)
         except BaseException as error:
             reason = error.reason if isinstance(error, errors.LoadError) else "ImportError"
             self._send(("loaded", [], errors.explain(error, directory), reason))
@@ -141,7 +153,7 @@ class Worker:
 
     def _abandon(self, call: Call) -> None:
         """Answer for a call that was cancelled before its first step."""
-        if self._calls.pop(call.id, None):
+        if self._forget(call):
             self._send(("failed", call.id, _CANCELLED, ""))
 
     def _start(self, call: Call) -> None:
@@ -164,8 +176,13 @@ class Worker:
                 self._fail(call, error)
             self._flush_soon()
 
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            steps.close()  # in case it was cancelled before it began
+
         call.task = self.loop.create_task(guard())
-        call.task.add_done_callback(lambda _: steps.close())
+        call.task.add_done_callback(done)
+        self._tasks.add(call.task)  # it may outlive its call, and the loop does not hold it
 
     async def _collect(self, call: Call, upload: Upload) -> None:
         parts = [call.blob]
@@ -199,8 +216,9 @@ class Worker:
 
     async def _run_streaming(self, call: Call) -> None:
         call.download = Download(call.id, self._send)
-        await streaming.run(call, call.download, self._send)
-        self._forget(call)
+        await streaming.run(call, call.download, self._send, functools.partial(self._finish, call))
+        if call.id in self._calls:
+            raise RuntimeError("The response ended before its body did.")
 
     def _succeed(self, call: Call, results: Results) -> None:
         slots, outputs, status, headers, body = results
@@ -222,21 +240,25 @@ class Worker:
             call.download = Download(call.id, self._send)
             self._send(head, outputs + body[:CHUNK_BYTES])
             await call.download.write(body, CHUNK_BYTES)
-            self._forget(call)
-            self._send(("end", call.id))
+            self._finish(call, ("end", call.id))
 
         if call.cancelled:
             self._abandon(call)
         else:
             self._spawn(call, download())
 
-    def _fail(self, call: Call, error: BaseException) -> None:
+    def _finish(self, call: Call, message: tuple[Any, ...], blob: bytes = b"") -> None:
         self._forget(call)
-        if call.cancelled and isinstance(error, asyncio.CancelledError):
+        self._send(message, blob)
+
+    def _fail(self, call: Call, error: BaseException) -> None:
+        if not self._forget(call):
+            logs.emit(logs.ERROR, errors.stack(error))  # it has been answered already
+        elif call.cancelled and isinstance(error, asyncio.CancelledError):
             self.outbox.send(("failed", call.id, _CANCELLED, ""))
         else:
             self.outbox.send(("failed", call.id, errors.summary(error), errors.stack(error)))
 
-    def _forget(self, call: Call) -> None:
+    def _forget(self, call: Call) -> bool:
         logs.finish_lines(call.id)
-        self._calls.pop(call.id, None)
+        return self._calls.pop(call.id, None) is not None
