@@ -48,6 +48,7 @@ class App:
         self._held_bytes = 0
         self._holding = holding
         self._spread_until_s: float | None = None
+        self._spread_over = 0
         self._endpoints: dict[str, Endpoint] = {}
         self._loop = asyncio.get_running_loop()
         self.update(route)
@@ -104,7 +105,7 @@ class App:
             holding.bytes -= size_bytes
 
     def release_held(self) -> None:
-        if not self.usable:
+        if not (self.usable and self.held):
             self._spread_until_s = None
             while self.held and self.route.unavailable:
                 self.held.popitem(last=False)[0].set_exception(self._unavailable())
@@ -120,12 +121,14 @@ class App:
         """The most of a backlog that one instance gets, while more instances are coming."""
         now_s = self._loop.time()
         if self._spread_until_s is None:
-            self._spread_until_s = now_s + SPREAD_S
-        route = self.route
-        if not route.starting or now_s > self._spread_until_s:
+            self._spread_until_s, self._spread_over = now_s + SPREAD_S, 0
+        route, usable = self.route, len(self.usable)
+        # The controller may stop counting an instance as starting before its link is usable.
+        expected = max(usable + route.starting, sum(not k.leaving for k in self.links.values()))
+        if expected == usable or now_s > self._spread_until_s:
             return math.inf
-        instances = len(self.usable) + route.starting
-        return max(route.http_concurrency, math.ceil(self.requests / instances))
+        self._spread_over = max(self._spread_over, expected)
+        return max(route.http_concurrency, math.ceil(self.requests / self._spread_over))
 
     def _give_up(self, turn: asyncio.Future[Link]) -> None:
         if turn in self.held:

@@ -1,6 +1,8 @@
 """Moving bodies between a client and a link, holding no more than a window of each."""
 
 import asyncio
+import contextlib
+from time import monotonic
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -53,9 +55,8 @@ async def upload(
     content = request.content
     try:
         while not content.at_eof():
-            while window.credit <= 0:
-                window.credited.clear()
-                await _within(window.credited, RESPONSE_TIMEOUT_S)
+            if window.credit <= 0:
+                await _wait_for_credit(request, window)
             most = min(window.credit, CHUNK_BYTES)
             if not (chunk := content.read_nowait(most)):
                 async with asyncio.timeout(CLIENT_TIMEOUT_S):
@@ -76,12 +77,17 @@ async def upload(
         del link.uploads[request_id]
 
 
-async def _within(event: asyncio.Event, seconds: float) -> None:
-    try:
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    except TimeoutError:
-        raise no_response() from None
+async def _wait_for_credit(request: web.BaseRequest, window: Upload) -> None:
+    deadline_s = monotonic() + RESPONSE_TIMEOUT_S
+    while window.credit <= 0:
+        if request.transport is None:
+            raise client_gone()
+        if monotonic() > deadline_s:
+            raise no_response()
+        window.credited.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HANG_UP_CHECK_S):
+                await window.credited.wait()
 
 
 def declared_length(head: wire.Response) -> int | None:

@@ -106,10 +106,14 @@ def _limit(http: dict[str, Any], name: str) -> int | None:
 
 def _log_levels(document: dict[str, Any]) -> dict[str, int]:
     levels = {"": _LEVELS["information"]}
-    for category, name in _section(document, "logging", "loglevel").items():
+    sections = list(_section(document, "logging", "loglevel").items())
+    for category, name in sections:
+        if isinstance(name, dict):  # an override such as logLevel__Function__orders
+            sections += [(f"{category}.{rest}", level) for rest, level in name.items()]
+            continue
         if (level := _LEVELS.get(str(name).lower())) is None:
             raise AppConfigError(
                 f"host.json's logging.logLevel.{category} must be one of {', '.join(LEVELS)}."
             )
-        levels["" if category == "default" else category.replace(":", ".").rstrip("*")] = level
+        levels["" if category == "default" else category.rstrip("*")] = level
     return levels

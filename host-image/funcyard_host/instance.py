@@ -105,6 +105,7 @@ class Instance:
             except TimeoutError:
                 log.error("Calls are still running after %d s of draining; ending them", limit_s)
         self._report()
+        self.links.close()
         await self.pool.stop()
         if self.app is not None:
             self.app.runtime.logs.flush()

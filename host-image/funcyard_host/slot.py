@@ -39,9 +39,12 @@ class Slot:
         await self._attached.wait()
 
     def start(
-        self, command: Sequence[str] | None, environment: Mapping[str, str], cwd: Path | None = None
+        self,
+        command: Sequence[str] | str | None,
+        environment: Mapping[str, str],
+        cwd: Path | None = None,
     ) -> None:
-        """Run `command` or, with None, the worker that the launcher's image names."""
+        """Run arguments, shell words or, with None, the worker that the launcher's image names."""
         # Arguments are visible to every process, so only what a shell cannot export goes there.
         lines = [f"cd {shlex.quote(str(cwd))} || exit 1"] if cwd else []
         unusual = []
@@ -51,7 +54,8 @@ class Slot:
             else:
                 unusual.append(f"{name}={value}")
         prefix = shlex.join(["env", "--", *unusual]) if unusual else ""
-        lines.append(f"exec {prefix} " + (shlex.join(command) if command else '"$@"'))
+        words = command if isinstance(command, str) else shlex.join(command) if command else '"$@"'
+        lines.append(f"exec {prefix} {words}")
         script = self.directory / "start"
         script.touch(mode=0o600)
         script.write_text("\n".join(lines) + "\n", encoding="utf-8")

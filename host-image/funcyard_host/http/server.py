@@ -36,6 +36,11 @@ class LinkServer:
             for session in self.sessions:
                 session.send(state)
 
+    def close(self) -> None:
+        self._server.close()
+        for session in self.sessions:
+            session.channel.close()
+
     def _opened(self, session: Session) -> None:
         session.handle = self._handle
         self.sessions.add(session)
