@@ -20,6 +20,16 @@ from funcyard_core.resources import (
 )
 from funcyard_core.sources.base import WorkloadIdentity
 
+# The fields of an app's spec that make a revision, and that a rollback restores.
+REVISION_FIELDS = (
+    "runtime",
+    "package",
+    "settings",
+    "settings_from",
+    "cors",
+    *PodOptions.model_fields,
+)
+
 
 class Problem(Exception):
     """Why something cannot be done, fit for a condition. Drivers raise it or report it."""
@@ -39,6 +49,7 @@ class Revision(Model):
     id: str
     spec: FunctionAppSpec
     settings: dict[str, str]  # with settingsFrom merged in
+    edition: str = ""
     info: dict[str, Any] | None = None  # the AppInfo that a host reported
 
 
@@ -104,6 +115,7 @@ class Instance:
 class Caller:
     role: Literal["host", "frontend"]
     instance: str = ""  # a host's key
+    address: str = ""  # a host's, if the driver knows it: then the host's own word is not taken
 
 
 class Fleet(Protocol):
@@ -137,7 +149,7 @@ class Driver(Protocol):
     async def adopt_instance(self, instance: Instance) -> None:
         """Record for good that a placeholder is now `instance.app`'s.
 
-        Raises Problem if it has gone or is another app's.
+        Its host may have the app already. Raises Problem if it has gone or is another app's.
         """
 
     async def delete_instance(self, instance: Instance, *, drain: bool = True) -> None:

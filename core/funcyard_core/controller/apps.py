@@ -1,0 +1,187 @@
+"""One app: its revisions, instances and triggers, and the work that they add up to."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from funcyard_core.controller.context import Context
+from funcyard_core.controller.driver import App
+from funcyard_core.controller.frontends import FrontEnds
+from funcyard_core.controller.keyring import Keyring
+from funcyard_core.controller.member import Member
+from funcyard_core.controller.revisions import Revisions
+from funcyard_core.controller.timers import Timers
+from funcyard_core.controller.watching import Watcher
+from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, TimerStatus
+from funcyard_core.scaling.demand import Backlog, Load
+
+# An app is woken this long before a tick, and twice as long again as its instances take to start.
+TIMER_MARGIN_S = 10
+ASSUMED_START_S = 10
+
+
+class AppState:
+    def __init__(
+        self, context: Context, app: App, members: dict[str, Member], changed: Callable[[], None]
+    ) -> None:
+        self.key = f"{app.namespace}/{app.name}"
+        self.app = app
+        self.members = members  # by name, those that are leaving too
+        self.changed = changed
+        self.plan: FunctionPlanSpec | None = None
+        self.revisions = Revisions(app)
+        self.revisions.set_app(app)
+        self.keyring = Keyring(context, app, changed)
+        self.timers = Timers(app.status.timers)
+        self.saved_timers: list[TimerStatus] = app.status.timers
+        self.watcher: Watcher | None = None
+        self.loaded_s = -math.inf  # when a new revision last loaded
+        self._context = context
+        self._start_s: float | None = None
+        self._fitted = False
+        self._watched: object = None
+
+    @property
+    def plan_name(self) -> str:
+        return self.app.spec.plan or DEFAULT_PLAN
+
+    @property
+    def live(self) -> list[Member]:
+        return [member for member in self.members.values() if not member.leaving]
+
+    @property
+    def timer_lead_s(self) -> float:
+        return TIMER_MARGIN_S + 2 * (ASSUMED_START_S if self._start_s is None else self._start_s)
+
+    def set_app(self, app: App) -> None:
+        self.app, self._fitted = app, False
+        self.revisions.set_app(app)
+        self.keyring.set_app(app)
+
+    def close(self) -> None:
+        self.keyring.close()
+        if self.watcher is not None:
+            self.watcher.close()
+
+    def note_failure(self, member: Member) -> None:
+        problem, release = member.failure, self.revisions.find(member.instance.revision)
+        assert problem is not None
+        if member.welcomed and member.phase != "failed":
+            # It did serve, so a new one is likely to as well.
+            message = f"Replacing {member.name}. {problem.message}"
+            self._context.driver.record_event(self.app, problem.reason, message, warning=True)
+        elif release is not None:
+            release.setback.note(problem, self._context.now())
+
+    def refresh(self, plan: FunctionPlanSpec | None) -> None:
+        """Take in what has happened since the last pass."""
+        if plan is not None and not (self._fitted and plan is self.plan):
+            self._fitted = True
+            for release in self.revisions.in_use:
+                release.fit(self._context, self.app.namespace, plan)
+        self.plan = plan
+        for member in list(self.members.values()):
+            member.check()
+        arrivals = [member for member in self.members.values() if self._take_in(member)]
+        self._watch()
+        serving = self.revisions.serving
+        ready = [m for m in self.live if m.ready and serving and m.instance.revision == serving.id]
+        if ready and all(member.assigned and member in arrivals for member in ready):
+            self.timers.app_started()
+        connected = [member for member in ready if member.host is not None]
+        self.timers.advance(self.members, connected, self.saved_timers, self._context.wall())
+
+    def _take_in(self, member: Member) -> bool:
+        """Whether it has just become ready."""
+        release = self.revisions.find(member.instance.revision)
+        if not member.ready or release is None:
+            return False
+        if member.info is not None and member.info != release.info:
+            release.set_info(member.info)
+        member.info = None
+        if release is self.revisions.candidate:
+            self.revisions.promote()
+            self.loaded_s = self._context.now()
+            release.setback.clear()
+        if member.welcomed:
+            return False
+        member.welcomed = True
+        release.setback.clear()
+        if member.assigned:
+            # A start from a placeholder says little about the next one, which may be cold.
+            self._start_s = max(member.ready_s - member.since_s, 0.9 * (self._start_s or 0))
+        return True
+
+    def _watch(self) -> None:
+        serving = self.revisions.serving
+        scales = self.plan is not None and self.plan.tier != "Dedicated"
+        subject = serving and (serving.id, serving.info, serving.fingerprint, scales)
+        if serving is None or subject == self._watched:
+            return
+        self._watched = subject
+        self.keyring.set_functions(serving.http_functions)
+        self.timers.configure(serving, self._context.wall())
+        if self.watcher is not None:
+            self.watcher.close()
+        self.watcher = Watcher(self._context, self.app, serving, self.changed) if scales else None
+
+    def load(self, frontends: FrontEnds) -> Load:
+        live, serving = self.live, self.revisions.serving
+        running: Counter[str] = Counter()
+        for member in live:
+            running.update(member.report.event_calls if member.report else {})
+        watches = self.watcher.watches if self.watcher else {}
+        duty = self.timers.duty(self._context.wall() + self.timer_lead_s)
+        if not duty and any(member.event_calls for member in live):
+            duty = "calls are running"
+        unknown = ""
+        if not frontends.known and (serving is None or serving.http_functions):
+            unknown = "the FrontEnds have not reported"
+        for name, watch in watches.items():
+            if watch.backlog is None:
+                unknown = f"the source of {name} has not been read"
+            if watch.blind:
+                duty = duty or f"the controller cannot watch the source of {name}"
+        return Load(
+            # Hosts see the requests of a FrontEnd that has lost the controller.
+            requests=max(frontends.requests[self.key], sum(m.http_calls for m in live)),
+            backlogs=[
+                Backlog(name, max(watch.backlog or 0, running[name]), watch.target)
+                for name, watch in watches.items()
+                # Before its first reading, a source's target is not known either.
+                if watch.backlog is not None
+            ],
+            duty=duty,
+            unknown=unknown,
+            serving=any(member.ready for member in live),
+        )
+
+    def brief_hosts(self, hostname: str) -> None:
+        """Give each host its app, or its app's new keys."""
+        self.keyring.sync()
+        if not self.keyring.usable:
+            return
+        for member in self.members.values():
+            if (host := member.host) is None:
+                continue
+            if not host.awaits_app:
+                host.set_keys(self.keyring.keys)
+            elif not member.leaving and self.plan is not None:
+                if (release := self.revisions.find(member.instance.revision)) is None:
+                    member.leave()
+                    continue
+                host.assign(
+                    release.assignment(
+                        self._context,
+                        self.app,
+                        keys=self.keyring.keys,
+                        tier=self.plan.tier,
+                        hostname=hostname,
+                        must_load=self._must_load(),
+                        warmup=not member.restarts and self.plan.tier != "Consumption",
+                    )
+                )
+
+    def _must_load(self) -> list[str]:
+        serving = self.revisions.serving
+        return [function.name for function in serving.runnable] if serving else []

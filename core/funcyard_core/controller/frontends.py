@@ -1,0 +1,80 @@
+"""The FrontEnds: demand comes in from each, and routes go out to all."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from funcyard_core.controller.context import Context
+from funcyard_core.controller.gate import Connection
+from funcyard_core.wire.channel import ProtocolError
+from funcyard_core.wire.control import Demand, Route, Routes
+
+# A FrontEnd that hangs up may still hold requests, and will say so when it has dialled again.
+DOUBT_S = 5
+
+
+class FrontEnds:
+    def __init__(self, context: Context, changed: Callable[[str], None]) -> None:
+        """`changed` is told each app whose demand has changed."""
+        self.requests: Counter[str] = Counter()
+        self._context = context
+        self._changed = changed
+        self._reports: dict[Connection, dict[str, int] | None] = {}
+        self._doubt_until_s = 0.0
+        self._routes: dict[str, Route] = {}
+        self._unsent: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._reports)
+
+    @property
+    def known(self) -> bool:
+        """Whether `requests` is all there is, rather than a lower bound."""
+        return (
+            self._context.settled
+            and self._context.now() >= self._doubt_until_s
+            and any(report is not None for report in self._reports.values())
+        )
+
+    def admit(self, connection: Connection) -> None:
+        def receive(message: Any, _: bytes) -> None:
+            if not isinstance(message, Demand):
+                raise ProtocolError(f"a FrontEnd may not send {type(message).__name__}")
+            self._count(connection, {key: n for key, n in message.requests.items() if n > 0})
+
+        def closed(_: object) -> None:
+            self._count(connection, {})
+            del self._reports[connection]
+            self._doubt_until_s = self._context.now() + DOUBT_S
+
+        self._reports[connection] = None
+        connection.tell(Routes(routes=list(self._routes.values()), complete=True))
+        connection.closed.add_done_callback(closed)
+        connection.admit(receive)
+
+    def set_route(self, key: str, route: Route | None) -> None:
+        if self._routes.get(key) != route:
+            self._unsent.add(key)
+            if route is None:
+                del self._routes[key]
+            else:
+                self._routes[key] = route
+
+    def send_routes(self) -> None:
+        if self._unsent:
+            message = Routes(
+                routes=[self._routes[key] for key in self._unsent if key in self._routes],
+                removed=[key for key in self._unsent if key not in self._routes],
+            )
+            self._unsent.clear()
+            for connection in self._reports:
+                connection.tell(message)
+
+    def _count(self, connection: Connection, report: dict[str, int]) -> None:
+        before, self._reports[connection] = self._reports[connection] or {}, report
+        for key in before.keys() | report.keys():
+            if change := report.get(key, 0) - before.get(key, 0):
+                self.requests[key] += change
+                if not self.requests[key]:
+                    del self.requests[key]
+                self._changed(key)

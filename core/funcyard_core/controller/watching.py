@@ -1,0 +1,131 @@
+"""Measuring an app's event sources, asleep or awake. Each is polled in a task of its own."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from funcyard_core.controller.context import Context, backoff_s, describe, log
+from funcyard_core.controller.driver import App
+from funcyard_core.controller.reports import clip
+from funcyard_core.controller.revisions import HTTP, TIMER, WARMUP, Release, trigger_type
+from funcyard_core.errors import AppConfigError, SourceUnavailable
+from funcyard_core.sources import registry
+from funcyard_core.sources.base import SourceContext, Trigger
+from funcyard_core.wire.control import FunctionInfo
+
+POLL_S = 1.25  # leaves a placeholder time to load the app within 2 s of a message
+POLL_TIMEOUT_S = 20
+BLIND_S = 10  # a source that stays unreadable this long is left to an instance, which may reach it
+MAX_WATCHED = 200
+
+
+@dataclass
+class Watch:
+    backlog: int | None = None  # None until it is read, and while it cannot be
+    target: int = 1
+    error: str = ""
+    blind: bool = False
+
+
+class Watcher:
+    def __init__(
+        self, context: Context, app: App, release: Release, changed: Callable[[], None]
+    ) -> None:
+        # A function that is disabled, broken or unsupported runs nowhere, so it has no demand.
+        functions = [f for f in release.runnable if trigger_type(f) not in (HTTP, TIMER, WARMUP)]
+        self.watches = {function.name: Watch() for function in functions}
+        self._changed = changed
+        self._name = f"{app.namespace}/{app.name}"
+        for function in functions[MAX_WATCHED:]:
+            error = f"Only {MAX_WATCHED} event sources are watched for one app. Split the app."
+            self.watches[function.name] = Watch(error=error, blind=True)
+        self._task = None
+        if functions:
+            source = SourceContext(
+                app=self._name,
+                instance="",
+                settings=release.settings,
+                extensions=release.info.extensions,
+                cores=_cores(release),
+                identity=lambda: context.driver.workload_identity(app, release.revision),
+                check_address=context.driver.check_address,
+            )
+            self._task = context.spawn(self._watch_all(functions[:MAX_WATCHED], source))
+
+    def close(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _watch_all(self, functions: list[FunctionInfo], source: SourceContext) -> None:
+        try:
+            # If an import fails, opening the trigger reports it.
+            with contextlib.suppress(Exception):
+                await _preload(frozenset(map(trigger_type, functions)))
+            async with asyncio.TaskGroup() as group:
+                for function in functions:
+                    group.create_task(self._watch(function, source))
+        finally:
+            await _close(registry.close_shared(source))
+
+    async def _watch(self, function: FunctionInfo, source: SourceContext) -> None:
+        loop = asyncio.get_running_loop()
+        trigger: Trigger | None = None
+        failures, read_s = 0, loop.time()
+        # So that a hundred apps do not poll in the same instant for ever.
+        await asyncio.sleep(random.uniform(0, POLL_S))
+        try:
+            while True:
+                began_s = loop.time()
+                try:
+                    trigger = trigger or registry.open_trigger(
+                        function.name, function.trigger, source
+                    )
+                    async with asyncio.timeout(POLL_TIMEOUT_S):
+                        watch = Watch(max(0, await trigger.backlog()), max(1, trigger.target))
+                    failures, read_s = 0, loop.time()
+                except Exception as error:
+                    failures += 1
+                    blind = trigger is None or loop.time() - read_s >= BLIND_S
+                    target = self.watches[function.name].target
+                    watch = Watch(None, target, self._explain(error, failures), blind)
+                if watch != self.watches[function.name]:
+                    self.watches[function.name] = watch
+                    self._changed()
+                pause_s = backoff_s(failures, POLL_S, 5) if failures else POLL_S
+                await asyncio.sleep(max(began_s + pause_s - loop.time(), POLL_S / 4))
+        finally:
+            if trigger is not None:
+                await _close(trigger.aclose())
+
+    def _explain(self, error: Exception, failures: int) -> str:
+        if isinstance(error, SourceUnavailable | AppConfigError):
+            return clip(str(error), 500)
+        if isinstance(error, TimeoutError):
+            return f"Its source did not answer within {POLL_TIMEOUT_S} s."
+        if failures == 1:
+            log.error("A trigger of %s failed: %s", self._name, type(error).__name__)
+        return f"Its source could not be read ({type(error).__name__})."
+
+
+def _cores(release: Release) -> int:
+    plan = release.shape and release.shape.plan
+    return 1 if not plan or plan.tier == "Consumption" else {"EP2": 2, "EP3": 4}.get(plan.sku, 1)
+
+
+_loaded: set[str] = set()
+
+
+async def _preload(types: frozenset[str]) -> None:
+    """A client library can take a third of a second to import."""
+    if not types <= _loaded:
+        await asyncio.to_thread(registry.preload, types)
+        _loaded.update(types)
+
+
+async def _close(closing: Awaitable[None]) -> None:
+    try:
+        await asyncio.wait_for(closing, 2)
+    except Exception as error:
+        log.debug("A source did not close: %s", describe(error))
