@@ -1,1 +1,1 @@
-"""The package store: keeps published zips by content and serves each to its own pods."""
+"""The package store: takes zips from `funcyard publish` and hands them to the app's own hosts."""

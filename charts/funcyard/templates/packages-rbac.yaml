@@ -1,0 +1,77 @@
+{{- $it := dict "root" $ "name" "packages" -}}
+{{- $storage := include "funcyard.packages.storage" . -}}
+{{- $facts := dict "namespace" .Release.Namespace "packages" (ne $storage "") "defaultVersions" dict "versions" dict -}}
+{{- range $name, $stack := .Values.stacks }}
+{{- $_ := set $facts.defaultVersions $name $stack.default }}
+{{- $_ := set $facts.versions $name (keys $stack.versions | sortAlpha) }}
+{{- end }}
+# How the funcyard command finds this installation. The role allows nothing but reading itself.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: funcyard-installation
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+  annotations:
+    funcyard.io/installation: {{ toJson $facts | quote }}
+rules:
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [funcyard-installation]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: funcyard-installation
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: funcyard-installation}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
+---
+# Bind this to let `funcyard invoke` go through the API server. It reaches every namespace's apps,
+# so nobody has it by default: others call an app at its URL.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "funcyard.metadata" (dict "root" $ "name" "roles" "object" "invoker") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["funcyard-frontend:http"]
+    verbs: [get, create, update, patch, delete]
+{{- if $storage }}
+---
+# Anyone may knock. The store itself asks for proof of the right to edit the FunctionApp.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "funcyard.metadata" (dict "root" $ "name" "roles" "object" "publisher") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["funcyard-packages:http"]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "funcyard.metadata" (dict "root" $ "name" "roles" "object" "publisher") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: funcyard-publisher}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: funcyard-packages
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+rules:
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [funcyard.io], resources: [functionapps], verbs: [get]}
+  # For the architecture to build for.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: funcyard-packages
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: funcyard-packages}
+subjects: [{kind: ServiceAccount, name: funcyard-packages, namespace: {{ .Release.Namespace | quote }}}]
+{{- end }}
