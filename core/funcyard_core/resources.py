@@ -15,6 +15,8 @@ REVISION_LABEL = f"{GROUP}/revision"
 LEADER_LABEL = f"{GROUP}/leader"
 SNAPSHOT_PORT = 9091
 DEFAULT_PLAN = "default"
+# `funcyard publish` gives a new app this stored package until it has uploaded the real one.
+NO_PACKAGE = "0" * 64
 MAX_APP_NAME = 60  # as on Azure
 APP_NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 
@@ -239,7 +241,7 @@ class TimerStatus(Status):
     last: str
     """The tick's time or, before the first, when the timer was first seen."""
     instance: str | None = None
-    """The instance that was given the tick."""
+    """The instance that was given the tick, until the run ends."""
 
 
 class FunctionAppStatus(Status):
@@ -251,6 +253,8 @@ class FunctionAppStatus(Status):
     """Ready, FunctionsHealthy, InstancesHealthy and ScalingLimited."""
     url: str | None = None
     """Where the app answers."""
+    hostnames: list[str] = []
+    """The names in spec.hostnames that the app holds."""
     instances: int = 0
     """Instances that are starting or ready."""
     ready_instances: int = 0

@@ -1,0 +1,150 @@
+{{/* Names are fixed, as a cluster has one funcyard. These take (dict "root" $ "name" COMPONENT). */}}
+{{- define "funcyard.selector" -}}
+app.kubernetes.io/name: funcyard
+app.kubernetes.io/component: {{ .name }}
+{{- end }}
+
+{{- define "funcyard.labels" -}}
+{{ include "funcyard.selector" . }}
+app.kubernetes.io/instance: {{ .root.Release.Name }}
+app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+{{- end }}
+
+{{/* Name and labels of a namespaced object. "object" names it, if not after the component. */}}
+{{- define "funcyard.metadata" -}}
+name: funcyard-{{ .object | default .name }}
+namespace: {{ .root.Release.Namespace }}
+labels: {{- include "funcyard.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Takes (dict "root" $ "image" NAME). */}}
+{{- define "funcyard.image" -}}
+{{- if regexMatch "[/:]" .image -}}
+{{ .image }}
+{{- else -}}
+{{- $image := .root.Values.image -}}
+{{ trimSuffix "/" $image.registry }}/{{ .image }}:{{ $image.tag | default .root.Chart.AppVersion }}
+{{- end -}}
+{{- end }}
+
+{{/* Part of a pod's spec. Also takes "values", the component's. */}}
+{{- define "funcyard.podSettings" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+  {{- with .root.Values.podSecurityContext }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- range $key := list "nodeSelector" "tolerations" "priorityClassName" }}
+{{- with get $.values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "funcyard.selector" . | nindent 8 }}
+{{- end }}
+
+{{- define "funcyard.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* A Deployment up to its pod's settings, and what its one container shares with the others. */}}
+{{- define "funcyard.deployment" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "funcyard.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "funcyard.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "funcyard.labels" . | nindent 8 }}
+      {{- with .values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: funcyard-{{ .name }}
+      {{- include "funcyard.podSettings" . | nindent 6 }}
+{{- end }}
+
+{{- define "funcyard.container" -}}
+name: {{ .name }}
+image: {{ include "funcyard.image" (dict "root" .root "image" .values.image) | quote }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+securityContext: {{- include "funcyard.containerSecurity" . | nindent 2 }}
+resources: {{ toJson .values.resources }}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  failureThreshold: 120
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 4
+  terminationGracePeriodSeconds: 1
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* With maxUnavailable, and unhealthy pods free to go, no replica count blocks a drain. */}}
+{{- define "funcyard.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "funcyard.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "funcyard.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* funcyard_operator.config.Config, as YAML. */}}
+{{- define "funcyard.operatorConfig" -}}
+namespace: {{ .Release.Namespace | quote }}
+domain: {{ .Values.domain | lower | quote }}
+urlScheme: {{ .Values.url.scheme | default (ternary "https" "http" (and .Values.ingress.enabled (not (empty .Values.ingress.tls)))) }}
+urlPort: {{ toJson .Values.url.port }}
+storedPackageUrl: "http://funcyard-packages.{{ .Release.Namespace }}.svc/v1/{namespace}/{app}/{sha256}.zip"
+hostImage: {{ include "funcyard.image" (dict "root" . "image" .Values.instances.hostImage) | quote }}
+pullPolicy: {{ .Values.image.pullPolicy }}
+pullSecrets: {{ toJson .Values.image.pullSecrets }}
+otlpEndpoint: {{ .Values.otlpEndpoint | quote }}
+workloadIdentity: {{ toJson .Values.workloadIdentity }}
+instances: {{ set (omit .Values.instances "hostImage") "securityContext" (.Values.podSecurityContext | default dict) | toJson }}
+stacks:
+  {{- range $name, $stack := .Values.stacks }}
+  {{- if not (hasKey $stack.versions $stack.default) }}
+  {{- fail (printf "stacks.%s.default is %s, which is not one of its versions: %s" $name $stack.default (keys $stack.versions | sortAlpha | join ", ")) }}
+  {{- end }}
+  {{ $name }}:
+    default: {{ $stack.default | quote }}
+    {{- range $key := list "versions" "inProcess" }}
+    {{- with get $stack $key }}
+    {{ $key }}:
+      {{- range $version, $image := . }}
+      {{ $version | quote }}: {{ include "funcyard.image" (dict "root" $ "image" $image) | quote }}
+      {{- end }}
+    {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,597 @@
+# Written by `python -m funcyard_operator.generate`. Not in crds/, which Helm never upgrades.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: functionapps.funcyard.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: funcyard.io
+  scope: Namespaced
+  names:
+    kind: FunctionApp
+    plural: functionapps
+    singular: functionapp
+    shortNames:
+    - fapp
+    categories:
+    - funcyard
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.instances
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Instances
+      type: integer
+      jsonPath: .status.instances
+    - name: Stack
+      type: string
+      jsonPath: .spec.runtime.stack
+    - name: URL
+      type: string
+      jsonPath: .status.url
+    - name: Plan
+      type: string
+      jsonPath: .spec.plan
+      priority: 1
+    - name: Revision
+      type: string
+      jsonPath: .status.revision
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Functions that are deployed, configured and scaled together.
+        type: object
+        properties:
+          spec:
+            description: Functions that are deployed, configured and scaled together.
+            type: object
+            required:
+            - runtime
+            - package
+            properties:
+              serviceAccountName:
+                description: The pods' service account, and so the app's workload identity.
+                type: string
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                maxLength: 253
+              automountServiceAccountToken:
+                description: Whether function code gets a token for the Kubernetes API.
+                type: boolean
+                default: false
+              imagePullSecrets:
+                description: Secrets for pulling the app's images.
+                type: array
+                items:
+                  description: An object in the app's namespace.
+                  type: object
+                  required: &id001
+                  - name
+                  properties:
+                    name:
+                      description: The object's name.
+                      type: string
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      maxLength: 253
+              volumes:
+                description: Volumes, as in a pod's spec, of the types that the restricted Pod Security
+                  level allows.
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              volumeMounts:
+                description: Where function code sees those volumes, as in a container's spec.
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              nodeSelector:
+                description: Labels that a node must have.
+                type: object
+                additionalProperties:
+                  type: string
+              tolerations:
+                description: Tolerations, as in a pod's spec.
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              plan:
+                description: A FunctionPlan in this namespace. Apps that name none share the plan "default",
+                  which need not exist.
+                type: string
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                maxLength: 253
+              runtime:
+                description: The language worker that runs the app.
+                type: object
+                required:
+                - stack
+                properties:
+                  stack:
+                    description: The app's language, as in FUNCTIONS_WORKER_RUNTIME.
+                    type: string
+                    enum:
+                    - python
+                    - node
+                    - dotnet-isolated
+                    - java
+                    - powershell
+                    - custom
+                  version:
+                    description: The language's version, such as "3.11". By default, the chart's for that
+                      stack.
+                    type: string
+                    maxLength: 32
+                  inProcess:
+                    description: 'Python only: run functions in the host''s own process, with no worker
+                      containers.'
+                    type: boolean
+                    default: false
+                x-kubernetes-validations:
+                - rule: '!self.inProcess || self.stack == ''python'''
+                  message: inProcess is for Python only. A .NET in-process app must move to the isolated
+                    model
+              package:
+                description: 'The app''s code: exactly one of url, image, files, stored and path.'
+                type: object
+                properties:
+                  url:
+                    description: A zip, as Azure takes it. Each instance downloads it.
+                    type: string
+                    pattern: ^https?://
+                    maxLength: 4096
+                  sha256:
+                    description: The checksum that the zip at `url` must have.
+                    type: string
+                    pattern: ^[0-9a-fA-F]{64}$
+                  image:
+                    description: An image that holds the app at /home/site/wwwroot.
+                    type: string
+                    maxLength: 512
+                  files:
+                    description: A small app's files, by relative path.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  stored:
+                    description: The checksum of a zip that `funcyard publish` put in the package store.
+                    type: string
+                    pattern: ^[0-9a-fA-F]{64}$
+                  path:
+                    description: 'Local runs only: a folder or a zip, relative to the manifest.'
+                    type: string
+                    maxLength: 4096
+                x-kubernetes-validations:
+                - rule: '(has(self.url) ? 1 : 0) + (has(self.image) ? 1 : 0) + (has(self.files) ? 1 :
+                    0) + (has(self.stored) ? 1 : 0) + (has(self.path) ? 1 : 0) == 1'
+                  message: set exactly one of url, image, files and stored
+                - rule: '!has(self.path)'
+                  message: 'path is for local runs: a cluster cannot read your disk. Ship the folder with
+                    `funcyard publish`, or set url, image or files'
+                - rule: '!has(self.sha256) || has(self.url)'
+                  message: 'sha256 is the checksum of url: set both or neither'
+              settings:
+                description: App settings. They win over settingsFrom.
+                type: object
+                additionalProperties:
+                  type: string
+              settingsFrom:
+                description: Secrets and ConfigMaps of app settings. Later ones win.
+                type: array
+                maxItems: 32
+                items:
+                  description: A Secret or ConfigMap whose entries become app settings.
+                  type: object
+                  properties:
+                    secretRef:
+                      description: A Secret in the app's namespace.
+                      type: object
+                      required: *id001
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          maxLength: 253
+                    configMapRef:
+                      description: A ConfigMap in the app's namespace.
+                      type: object
+                      required: *id001
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          maxLength: 253
+                  x-kubernetes-validations:
+                  - rule: has(self.secretRef) != has(self.configMapRef)
+                    message: set exactly one of secretRef and configMapRef
+              scale:
+                description: How the app scales within its plan.
+                type: object
+                default: {}
+                properties:
+                  alwaysReadyInstances:
+                    description: Instances that run whatever the load. The plan reserves them.
+                    type: integer
+                    minimum: 0
+                    maximum: 1000
+                    default: 0
+                  preWarmedInstances:
+                    description: Spare instances, kept only while HTTP traffic flows.
+                    type: integer
+                    minimum: 0
+                    maximum: 100
+                    default: 1
+                  maximumInstances:
+                    description: The most instances of this app. By default, the plan's maximumBurst.
+                    type: integer
+                    minimum: 1
+                    maximum: 1000
+                  httpConcurrency:
+                    description: Requests in flight per instance that scaling aims for. It is not a cap.
+                    type: integer
+                    minimum: 1
+                    maximum: 100000
+                    default: 16
+                  idleSeconds:
+                    description: Quiet time before the last instance goes.
+                    type: integer
+                    minimum: 1
+                    maximum: 86400
+                    default: 300
+                x-kubernetes-validations:
+                - rule: '!has(self.maximumInstances) || self.alwaysReadyInstances <= self.maximumInstances'
+                  message: alwaysReadyInstances cannot be more than maximumInstances
+              replicas:
+                description: The instance count on a Dedicated plan, which `kubectl scale` sets. Other
+                  tiers ignore it.
+                type: integer
+                minimum: 0
+                maximum: 1000
+                default: 1
+              hostnames:
+                description: Names at which the app answers, beside <app>.<namespace>.<domain>.
+                type: array
+                maxItems: 100
+                items:
+                  type: string
+                  pattern: ^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$
+                  maxLength: 253
+              cors:
+                description: Cross-origin requests, which the host answers for every function.
+                type: object
+                default: {}
+                properties:
+                  allowedOrigins:
+                    description: Origins such as https://example.com, or "*" for all.
+                    type: array
+                    maxItems: 100
+                    items:
+                      type: string
+                  supportCredentials:
+                    description: Whether browsers may send cookies and authorization headers.
+                    type: boolean
+                    default: false
+            x-kubernetes-validations:
+            - rule: '!has(self.settings) || !(''FUNCTIONS_WORKER_PROCESS_COUNT'' in self.settings) ||
+                self.settings[''FUNCTIONS_WORKER_PROCESS_COUNT''].matches(''^ *([1-9]|10) *$'')'
+              message: 'FUNCTIONS_WORKER_PROCESS_COUNT must be a whole number from 1 to 10: an instance
+                has that many workers'
+          status:
+            description: What the controller last saw of the app.
+            type: object
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                description: Ready, FunctionsHealthy, InstancesHealthy and ScalingLimited.
+                type: array
+                items:
+                  description: One aspect of a resource's state.
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      description: The aspect.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      type: string
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                    reason:
+                      description: The cause, as one fixed word.
+                      type: string
+                    message:
+                      description: The cause and the remedy.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+              url:
+                description: Where the app answers.
+                type: string
+              hostnames:
+                description: The names in spec.hostnames that the app holds.
+                type: array
+                items:
+                  type: string
+              instances:
+                description: Instances that are starting or ready.
+                type: integer
+              readyInstances:
+                description: Instances that take work.
+                type: integer
+              selector:
+                description: The label selector of the app's pods, for the scale subresource.
+                type: string
+              revision:
+                description: The revision that serves.
+                type: string
+              previousRevision:
+                description: The revision that `funcyard rollback` returns to.
+                type: string
+              storedPackages:
+                description: The stored packages of those two revisions, which the package store must
+                  keep.
+                type: array
+                items:
+                  type: string
+              functions:
+                description: The serving revision's functions.
+                type: array
+                items:
+                  description: A function of the serving revision.
+                  type: object
+                  required:
+                  - name
+                  properties:
+                    name:
+                      description: The function's name.
+                      type: string
+                    trigger:
+                      description: Its trigger's binding type.
+                      type: string
+                    route:
+                      description: For HTTP, its route.
+                      type: string
+                    methods:
+                      description: For HTTP, its methods. Empty means all.
+                      type: array
+                      items:
+                        type: string
+                    authLevel:
+                      description: 'For HTTP: anonymous, function or admin.'
+                      type: string
+                    disabled:
+                      description: Whether an app setting disables it.
+                      type: boolean
+                    error:
+                      description: Why it cannot run.
+                      type: string
+              timers:
+                description: The last tick of each timer.
+                type: array
+                items:
+                  description: The last tick of a timer, written before it runs.
+                  type: object
+                  required:
+                  - function
+                  - schedule
+                  - last
+                  properties:
+                    function:
+                      description: The function's name.
+                      type: string
+                    schedule:
+                      description: A digest of the schedule, so that a changed one is not taken as past
+                        due.
+                      type: string
+                    last:
+                      description: The tick's time or, before the first, when the timer was first seen.
+                      type: string
+                    instance:
+                      description: The instance that was given the tick, until the run ends.
+                      type: string
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 60 && self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+          message: 'the name must have at most 60 lower-case letters, digits and hyphens, and no dots:
+            it becomes part of labels and host names'
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: functionplans.funcyard.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: funcyard.io
+  scope: Namespaced
+  names:
+    kind: FunctionPlan
+    plural: functionplans
+    singular: functionplan
+    shortNames:
+    - fplan
+    categories:
+    - funcyard
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Tier
+      type: string
+      jsonPath: .spec.tier
+    - name: Sku
+      type: string
+      jsonPath: .spec.sku
+    - name: Apps
+      type: integer
+      jsonPath: .status.apps
+    - name: Instances
+      type: integer
+      jsonPath: .status.instances
+    - name: Placeholders
+      type: integer
+      jsonPath: .status.placeholders
+    - name: Minimum
+      type: integer
+      jsonPath: .spec.minimumInstances
+    - name: Burst
+      type: integer
+      jsonPath: .spec.maximumBurst
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: The instances that a group of apps share.
+        type: object
+        properties:
+          spec:
+            description: The instances that a group of apps share.
+            type: object
+            properties:
+              tier:
+                description: ElasticPremium scales on events above a warm floor. Consumption has no floor
+                  and no always-ready instances. Dedicated takes each app's count from its `replicas`.
+                type: string
+                enum:
+                - ElasticPremium
+                - Consumption
+                - Dedicated
+                default: ElasticPremium
+              sku:
+                description: 'An instance''s limits: 1, 2 or 4 cores, with 3.5, 7 or 14 GB.'
+                type: string
+                enum:
+                - EP1
+                - EP2
+                - EP3
+                default: EP1
+              resources:
+                description: An instance's `requests` and `limits`, in place of the sku's.
+                type: object
+                properties:
+                  requests:
+                    description: As in a container's spec. By default, 25m of CPU and 64Mi of memory for
+                      each container.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                  limits:
+                    description: As in a container's spec. By default, the sku's.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+              minimumInstances:
+                description: Instances kept running. Those that no app needs wait as placeholders.
+                type: integer
+                minimum: 0
+                maximum: 1000
+                default: 1
+              maximumBurst:
+                description: The most pods that the plan ever has, counting starting, draining and placeholder
+                  pods.
+                type: integer
+                minimum: 1
+                maximum: 1000
+                default: 20
+            x-kubernetes-validations:
+            - rule: self.minimumInstances <= self.maximumBurst
+              message: minimumInstances cannot be more than maximumBurst
+            default: {}
+          status:
+            description: What the controller last saw of the plan.
+            type: object
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                description: 'Ready: false when the plan cannot hold its apps'' reservations.'
+                type: array
+                items:
+                  description: One aspect of a resource's state.
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      description: The aspect.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      type: string
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                    reason:
+                      description: The cause, as one fixed word.
+                      type: string
+                    message:
+                      description: The cause and the remedy.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+              instances:
+                description: All the plan's pods, placeholders included.
+                type: integer
+              placeholders:
+                description: Instances that wait for an app.
+                type: integer
+              apps:
+                description: Apps on the plan.
+                type: integer
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 60 && self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+          message: 'the name must have at most 60 lower-case letters, digits and hyphens, and no dots:
+            it becomes part of labels and host names'

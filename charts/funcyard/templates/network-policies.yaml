@@ -1,0 +1,54 @@
+{{- define "funcyard.metricsIngress" -}}
+- ports: [{port: 9090}]
+  {{- with .Values.networkPolicy.metricsFrom }}
+  from: {{ toJson . }}
+  {{- end }}
+{{- end }}
+{{- if .Values.networkPolicy.enabled }}
+{{- $operator := dict "root" $ "name" "operator" }}
+{{- $frontend := dict "root" $ "name" "frontend" }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "funcyard.metadata" $operator | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "funcyard.selector" $operator | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    # From anywhere: a new host dials before the network has learnt its labels, and a dropped
+    # packet would add a second to a cold start. Callers prove who they are with a token.
+    - ports: [{port: 7000}]
+    {{- include "funcyard.metricsIngress" . | nindent 4 }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "funcyard.metadata" $frontend | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "funcyard.selector" $frontend | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8080}]
+    {{- include "funcyard.metricsIngress" . | nindent 4 }}
+{{- range .Values.networkPolicy.appNamespaces }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: funcyard-instances
+  namespace: {{ . | quote }}
+  labels: {{- include "funcyard.labels" (dict "root" $ "name" "instance") | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions: [{key: funcyard.io/plan, operator: Exists}]
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 7070}]
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
+          podSelector:
+            matchLabels: {{- include "funcyard.selector" $frontend | nindent 14 }}
+    {{- include "funcyard.metricsIngress" $ | nindent 4 }}
+{{- end }}
+{{- end }}

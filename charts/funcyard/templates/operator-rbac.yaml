@@ -1,0 +1,73 @@
+{{- $it := dict "root" $ "name" "operator" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "funcyard.metadata" $it | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: funcyard-operator
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+rules:
+  - apiGroups: [funcyard.io]
+    resources: [functionapps, functionplans]
+    verbs: [list, watch]
+  - apiGroups: [funcyard.io]
+    resources: [functionapps/status, functionplans/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  # settingsFrom, and each app's keys and revisions. The operator deletes no Secret, but
+  # OwnerReferencesPermissionEnforcement asks for that right of whoever gives one an owner.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # Workload identity: a sleeping app's queue is read as the app's own service account.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: funcyard-operator
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: funcyard-operator}
+subjects:
+  - {kind: ServiceAccount, name: funcyard-operator, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "funcyard.metadata" $it | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [funcyard-operator]
+    verbs: [get, update, patch]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [funcyard-controller]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "funcyard.metadata" $it | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: funcyard-operator}
+subjects:
+  - {kind: ServiceAccount, name: funcyard-operator, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,32 @@
+{{- $it := dict "root" $ "name" "operator" "values" .Values.operator -}}
+{{ include "funcyard.deployment" $it }}
+      containers:
+        - {{- include "funcyard.container" $it | nindent 10 }}
+          ports:
+            - {name: control, containerPort: 7000}
+            - {name: metrics, containerPort: 9090}
+          env:
+            - name: FUNCYARD_CONFIG
+              value: {{ include "funcyard.operatorConfig" . | fromYaml | toJson | quote }}
+            - name: FUNCYARD_POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: FUNCYARD_POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - {name: FUNCYARD_LOG_LEVEL, value: {{ .Values.logLevel }}}
+            {{- with .Values.operator.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "funcyard.metadata" (dict "root" $ "name" "operator" "object" "controller") | nindent 2 }}
+spec:
+  # The replica that holds the Lease gives itself this label, whatever its probes last said.
+  selector:
+    {{- include "funcyard.selector" $it | nindent 4 }}
+    funcyard.io/leader: "true"
+  publishNotReadyAddresses: true
+  ports:
+    - {name: tcp-control, port: 7000, targetPort: control}
+---
+{{ include "funcyard.disruptionBudget" $it }}

@@ -1,0 +1,36 @@
+{{- $it := dict "root" $ "name" "roles" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: funcyard-view
+  labels:
+    {{- include "funcyard.labels" $it | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [funcyard.io]
+    resources: [functionapps, functionapps/status, functionapps/scale, functionplans, functionplans/status]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: funcyard-edit
+  labels:
+    {{- include "funcyard.labels" $it | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [funcyard.io]
+    resources: [functionapps, functionapps/scale, functionplans]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Bind this for `funcyard ps` and `funcyard dashboard`. They show every namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "funcyard.metadata" (dict "root" $ "name" "roles" "object" "observer") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]

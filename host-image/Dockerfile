@@ -1,0 +1,19 @@
+# Build from the repository's root. With `runtime.inProcess`, apps run on this image's Python.
+ARG VERSION=3.11
+ARG BASE=python:${VERSION}-slim
+ARG BUSYBOX=busybox:1.37-musl
+FROM ${BUSYBOX} AS busybox
+
+FROM ${BASE}
+ARG PIP_CERT
+COPY pyproject.toml constraints.txt core/install-image.sh /opt/install/
+RUN sh /opt/install/install-image.sh --group host
+# A static program that copies an app out of an image which holds nothing else.
+COPY --from=busybox /bin/busybox /opt/tools/busybox
+COPY worker-images/python/funcyard_worker /opt/funcyard/funcyard_worker
+COPY core/funcyard_core /opt/funcyard/funcyard_core
+COPY host-image/funcyard_host /opt/funcyard/funcyard_host
+RUN python3 -m compileall -q /opt/funcyard
+ENV PATH=/opt/venv/bin:$PATH
+USER 10001:10001
+ENTRYPOINT ["/opt/venv/bin/python", "-m", "funcyard_host"]

@@ -1,0 +1,11 @@
+# Build from the repository's root.
+ARG BASE=python:3.11-slim
+FROM ${BASE}
+ARG PIP_CERT
+COPY pyproject.toml constraints.txt core/install-image.sh /opt/install/
+RUN sh /opt/install/install-image.sh --group operator
+COPY core/funcyard_core /opt/funcyard/funcyard_core
+COPY operator/funcyard_operator /opt/funcyard/funcyard_operator
+RUN python3 -m compileall -q /opt/funcyard
+USER 10001:10001
+ENTRYPOINT ["/opt/venv/bin/python", "-m", "funcyard_operator"]

@@ -1,0 +1,145 @@
+"""The operator's process: wait for the Lease, then run the scale controller until it is lost."""
+
+import asyncio
+import gc
+import logging
+import os
+import sys
+from typing import Any
+
+import msgspec
+import uvloop
+from aiohttp import web
+from kubernetes.aio.client.api_client import ApiClient
+from kubernetes.aio.client.configuration import Configuration
+from kubernetes.aio.config.incluster_config import load_incluster_config
+from prometheus_client import REGISTRY, Gauge
+
+from funcyard_core.controller.controller import Controller
+from funcyard_core.controller.options import Options
+from funcyard_core.resources import SNAPSHOT_PORT
+from funcyard_core.service import configure_logging, serve_diagnostics, stop_signal
+from funcyard_operator.api import SERVICES, Api
+from funcyard_operator.cluster import Cluster
+from funcyard_operator.config import CONTROL_PORT, CONTROLLER_SERVICE, METRICS_PORT, Config
+from funcyard_operator.driver import PodDriver
+from funcyard_operator.events import Events
+from funcyard_operator.handlers import start_watching
+from funcyard_operator.leader import Election
+from funcyard_operator.pods import PodBuilder
+
+_log = logging.getLogger("funcyard.operator")
+
+
+class Operator:
+    def __init__(self, config: Config, pod: str, pod_ip: str) -> None:
+        self._config = config
+        self._address = "::" if ":" in pod_ip else "0.0.0.0"
+        configuration = Configuration()
+        load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+        self._server = configuration.host
+        client = ApiClient(configuration)
+        # The Lease has turns of its own, so that a busy controller cannot cost it.
+        self._election = Election(Api(client), config.namespace, pod)
+        self._api = Api(client, may_write=self._election.leads)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._ended = asyncio.Event()
+        self._stopping = False
+
+    async def run(self) -> bool:
+        """Run until any part ends. True if that was on SIGTERM."""
+        election = self._election
+        Gauge("funcyard_operator_leader", "1 while this replica leads").set_function(election.leads)
+        await serve_diagnostics(self._address, METRICS_PORT, lambda: election.in_contact)
+        self._keep(asyncio.create_task(self._until_signal()))
+        self._keep(asyncio.create_task(self._lead()))
+        await self._ended.wait()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks, timeout=1)
+        await election.release()
+        return self._stopping
+
+    def _keep(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            _log.error("The operator failed, and starts again", exc_info=error)
+        self._ended.set()
+
+    async def _until_signal(self) -> None:
+        await stop_signal().wait()
+        self._stopping = True
+
+    async def _hold(self) -> None:
+        await self._election.hold()
+        _log.warning("Lost the Lease: standing by")
+
+    async def _lead(self) -> None:
+        config = self._config
+        await self._election.win()
+        _log.info("Leading")
+        self._keep(asyncio.create_task(self._hold()))
+        cluster, events = Cluster(self._api), Events(self._api)
+        builder = PodBuilder(config, await self._controller_address())
+        options = Options(
+            domain=config.domain,
+            url_scheme=config.url_scheme,
+            url_port=config.url_port,
+            stored_package_url=config.stored_package_url,
+        )
+        controller = Controller(PodDriver(self._api, cluster, builder, events), options)
+        await controller.listen(self._address, CONTROL_PORT)
+        await asyncio.gather(self._election.announce(), cluster.sync(controller))
+        for work in (controller.run(), events.run(), cluster.keep_true()):
+            self._keep(asyncio.create_task(work))
+        for task in await start_watching(cluster.mirrors.values(), self._server):
+            self._keep(task)
+        self._keep(asyncio.create_task(self._until_signal()))  # kopf took the signals for itself
+        REGISTRY.register(controller.collector)
+        await _serve_snapshots(controller)
+        _log.info("The controller is running")
+        await asyncio.Event().wait()
+
+    async def _controller_address(self) -> str:
+        """The Service's address, not its name: a starting host then waits for no DNS."""
+        namespace = self._config.namespace
+        service = await self._api.request("GET", SERVICES, namespace, CONTROLLER_SERVICE)
+        ip = service["spec"]["clusterIP"]
+        return f"[{ip}]:{CONTROL_PORT}" if ":" in ip else f"{ip}:{CONTROL_PORT}"
+
+
+async def _serve_snapshots(controller: Controller) -> None:
+    """On loopback, which only a port-forward reaches: Kubernetes decides who may look."""
+
+    async def snapshot(request: web.Request) -> web.Response:
+        inspect = request.query.get("inspect", "").lower() in ("true", "1")
+        facts = await controller.snapshot(request.query.get("namespace") or None, inspect)
+        return web.Response(body=msgspec.json.encode(facts), content_type="application/json")
+
+    app = web.Application()
+    app.router.add_get("/snapshot", snapshot)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", SNAPSHOT_PORT).start()
+
+
+async def main() -> None:
+    configure_logging()
+    config = msgspec.json.decode(os.environ["FUNCYARD_CONFIG"], type=Config)
+    gc.freeze()  # collections then skip the libraries
+    stopped = await Operator(
+        config, os.environ["FUNCYARD_POD"], os.environ["FUNCYARD_POD_IP"]
+    ).run()
+    sys.stdout.flush()
+    if stopped:
+        os._exit(0)  # kopf's tasks take seconds to wind down, and have nothing to save
+    # A new process keeps no task, socket or belief of the old leader's, and unlike an exit it
+    # earns no crash back-off from the kubelet.
+    os.execv(sys.executable, sys.orig_argv)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

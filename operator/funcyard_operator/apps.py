@@ -1,0 +1,206 @@
+"""Puts an App together from a FunctionApp and the Secrets and ConfigMaps that it refers to."""
+
+import base64
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from pydantic import ValidationError
+
+from funcyard_core import keys, revisions
+from funcyard_core.controller.driver import App, Plan, Problem, Revision
+from funcyard_core.resources import (
+    NO_PACKAGE,
+    FunctionAppSpec,
+    FunctionAppStatus,
+    FunctionPlanSpec,
+    FunctionPlanStatus,
+    PackageSource,
+    Runtime,
+    Status,
+)
+from funcyard_operator.api import CONFIG_MAPS, SECRETS, Json, Kind, created_s
+
+# Two revisions, and what their hosts report, share one Secret of at most 1 MiB.
+MAX_PACKED_BYTES = 400 << 10
+MAX_RAW_BYTES = 3 << 20
+
+_STAND_IN = FunctionAppSpec(runtime=Runtime(stack="python"), package=PackageSource(files={}))
+_S = TypeVar("_S", bound=Status)
+
+
+class Ref(NamedTuple):
+    kind: Kind
+    key: str
+
+
+@dataclass(frozen=True)
+class Entries:
+    """What we keep of a Secret or a ConfigMap."""
+
+    data: dict[str, bytes]
+    owner_uid: str  # of the FunctionApp that owns it, if one does
+    type: str = ""
+
+    @classmethod
+    def of(cls, kind: Kind, body: Json) -> "Entries":
+        decode = base64.b64decode if kind is SECRETS else str.encode
+        owners = body["metadata"].get("ownerReferences", [])
+        return cls(
+            {name: decode(value or "") for name, value in body.get("data", {}).items()},
+            next((owner["uid"] for owner in owners if owner["kind"] == "FunctionApp"), ""),
+            body.get("type", ""),
+        )
+
+    def outlived(self, app: App) -> bool:
+        """Whether it was an earlier app's of this name, and only waits to be collected."""
+        return self.owner_uid not in ("", app.uid)
+
+
+Lookup = Callable[[Ref], Entries | None]
+
+
+def plan_from_body(body: Json) -> Plan:
+    metadata = body["metadata"]
+    return Plan(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        spec=FunctionPlanSpec.model_validate(body.get("spec", {}), extra="ignore"),
+        uid=metadata["uid"],
+        generation=metadata["generation"],
+        status=_status(FunctionPlanStatus, body),
+    )
+
+
+def app_from_body(body: Json) -> App:
+    """The app without what it refers to. During an upgrade, the CRD may be newer than we are."""
+    metadata = body["metadata"]
+    spec, problem = _STAND_IN, None
+    try:
+        spec = FunctionAppSpec.model_validate(body.get("spec", {}), extra="ignore")
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, ("spec", *first["loc"])))
+        problem = Problem("InvalidSpec", f"{where}: {first['msg']}.")
+    if spec.package.stored == NO_PACKAGE:
+        problem = Problem(
+            "AwaitingPackage",
+            "funcyard publish is uploading the package. If it was interrupted, run it again.",
+        )
+    return App(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        spec=spec,
+        settings={},
+        uid=metadata["uid"],
+        generation=metadata["generation"],
+        created_s=created_s(body),
+        problem=problem,
+        status=_status(FunctionAppStatus, body),
+    )
+
+
+def _status(model: type[_S], body: Json) -> _S:
+    try:
+        return model.model_validate(body.get("status", {}))
+    except ValidationError:
+        return model()
+
+
+def keys_ref(app: App) -> Ref:
+    return Ref(SECRETS, f"{app.namespace}/{keys.secret_name(app.name)}")
+
+
+def revisions_ref(app: App) -> Ref:
+    return Ref(SECRETS, f"{app.namespace}/{revisions.secret_name(app.name)}")
+
+
+def settings_refs(app: App) -> Iterator[Ref]:
+    for source in app.spec.settings_from:
+        if source.secret_ref:
+            yield Ref(SECRETS, f"{app.namespace}/{source.secret_ref.name}")
+        if source.config_map_ref:
+            yield Ref(CONFIG_MAPS, f"{app.namespace}/{source.config_map_ref.name}")
+
+
+def refs(app: App) -> set[Ref]:
+    return {keys_ref(app), revisions_ref(app), *settings_refs(app)}
+
+
+def complete(app: App, lookup: Lookup) -> App:
+    stored = lookup(revisions_ref(app))
+    app = replace(app, keys=stored_keys(app, lookup(keys_ref(app))))
+    app = replace(app, revisions=_stored_revisions(app, stored))
+    if app.problem is not None:
+        unreadable = app.spec is _STAND_IN and app.revisions
+        return replace(app, spec=app.revisions[0].spec) if unreadable else app
+    try:
+        check_revisions_secret(app, stored)
+        return replace(app, settings=_settings(app, lookup))
+    except Problem as problem:
+        return replace(app, problem=problem.with_traceback(None))
+
+
+def stored_keys(app: App, secret: Entries | None) -> dict[str, str]:
+    if secret is None or secret.outlived(app):
+        return {}
+    # A key imported from a file ends in a newline, and an empty one would let anyone in.
+    texts = {name: v.decode("utf-8-sig", "replace").strip() for name, v in secret.data.items()}
+    return {name: text for name, text in texts.items() if text}
+
+
+def check_revisions_secret(app: App, secret: Entries | None) -> None:
+    if secret is not None and secret.type != revisions.SECRET_TYPE:
+        raise Problem(
+            "SecretConflict",
+            f"funcyard keeps the app's revisions in the Secret {revisions.secret_name(app.name)}, "
+            "but one of that name exists that it did not make. Rename that Secret or the app.",
+        )
+
+
+def _stored_revisions(app: App, secret: Entries | None) -> list[Revision]:
+    if secret is None or secret.outlived(app) or secret.type != revisions.SECRET_TYPE:
+        return []
+    try:
+        return revisions.decode(secret.data.get(revisions.SECRET_KEY, b""))
+    except ValueError:
+        return []  # the spec then makes a new first revision
+
+
+def _settings(app: App, lookup: Lookup) -> dict[str, str]:
+    settings = {}
+    for ref in settings_refs(app):
+        what = f"{'Secret' if ref.kind is SECRETS else 'ConfigMap'} {ref.key.partition('/')[2]}"
+        entries = lookup(ref)
+        if entries is None:
+            raise Problem(
+                "SettingsMissing",
+                f"settingsFrom names the {what}, which does not exist in the namespace "
+                f"{app.namespace}. Create it, or take it out of settingsFrom.",
+            )
+        for name, value in entries.data.items():
+            try:
+                settings[name] = value.decode()
+            except UnicodeDecodeError:
+                raise Problem(
+                    "InvalidSettings",
+                    f"The entry {name} of the {what} is not UTF-8 text, so it cannot be an app "
+                    "setting. Mount it as a volume instead.",
+                ) from None
+    settings |= app.spec.settings
+    _check_size(app.spec.model_dump_json().encode() + msgspec.json.encode(settings))
+    return settings
+
+
+def _check_size(text: bytes) -> None:
+    if len(text) > MAX_PACKED_BYTES and (
+        len(text) > MAX_RAW_BYTES or len(zlib.compress(text)) > MAX_PACKED_BYTES
+    ):
+        raise Problem(
+            "TooLarge",
+            f"The app's inline files and settings are over the limit of {MAX_PACKED_BYTES >> 10} "
+            f"KiB compressed or {MAX_RAW_BYTES >> 20} MiB in all. Ship the code with `funcyard "
+            "publish`, and mount large Secrets as volumes.",
+        )

@@ -1,0 +1,73 @@
+"""The operator's configuration, which the chart writes as JSON into FUNCYARD_CONFIG."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from funcyard_core.controller.driver import Problem, Shape
+
+CONTROL_PORT = 7000
+METRICS_PORT = 9090
+CONTROLLER_SERVICE = "funcyard-controller"
+FRONTEND_ACCOUNT = "funcyard-frontend"
+TOKEN_AUDIENCE = "funcyard"
+
+
+class Section(Struct, rename="camel", frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class StackImages(Section):
+    default: str
+    versions: dict[str, str]
+    in_process: dict[str, str] = {}  # by version: a host image that runs on that Python
+
+
+class InstanceDefaults(Section):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    security_context: dict[str, Any] = {}
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    env: dict[str, str] = {}
+
+
+class IdentityDefaults(Section):
+    tenant_id: str = ""
+    authority_host: str = "https://login.microsoftonline.com/"
+
+
+class Config(Section, kw_only=True):
+    namespace: str
+    domain: str = "localhost"
+    url_scheme: str = "http"
+    url_port: int | None = None
+    stored_package_url: str = ""
+    host_image: str
+    pull_policy: str = "IfNotPresent"
+    pull_secrets: list[str] = []
+    stacks: dict[str, StackImages]
+    otlp_endpoint: str = ""
+    instances: InstanceDefaults = field(default_factory=InstanceDefaults)
+    workload_identity: IdentityDefaults = field(default_factory=IdentityDefaults)
+
+    def runtime_image(self, shape: Shape) -> str:
+        """The image in which the app's code runs: its workers' or, in process, its host's."""
+        stack = self.stacks.get(shape.stack)
+        if stack is None:
+            raise Problem(
+                "UnknownRuntime",
+                f"This cluster has no image for the stack {shape.stack}. It has: "
+                f"{', '.join(self.stacks)}. Add one under `stacks` in the chart's values.",
+            )
+        images = stack.in_process if shape.in_process else stack.versions
+        version = shape.version or stack.default
+        if version not in images:
+            how, key = (" in process", "inProcess") if shape.in_process else ("", "versions")
+            raise Problem(
+                "UnknownRuntime",
+                f"This cluster has no image to run {shape.stack} {version}{how}. Set "
+                f"runtime.version to a known one ({', '.join(images) or 'there is none'}), or add "
+                f"an image under stacks.{shape.stack}.{key} in the chart's values.",
+            )
+        return images[version]

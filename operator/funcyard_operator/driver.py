@@ -1,0 +1,116 @@
+"""The controller's Driver on a cluster: an instance is a pod."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from funcyard_core.controller.driver import App, Caller, Instance, Plan, Problem, Revision, Shape
+from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
+from funcyard_core.sources.base import WorkloadIdentity
+from funcyard_operator.addresses import check_address
+from funcyard_operator.api import APPS, PLANS, PODS, SECRETS, Api, ApiError, Json, Kind
+from funcyard_operator.app_secrets import AppSecrets
+from funcyard_operator.cluster import Cluster
+from funcyard_operator.events import Events
+from funcyard_operator.identity import Identities
+from funcyard_operator.pod_status import instance_from_pod
+from funcyard_operator.pods import PodBuilder, adoption_patch
+
+
+class PodDriver:
+    def __init__(self, api: Api, cluster: Cluster, builder: PodBuilder, events: Events) -> None:
+        self.check_address: Callable[[str], None] | None = check_address
+        self._api = api
+        self._cluster = cluster
+        self._pods = cluster.mirrors[PODS]
+        self._builder = builder
+        self._events = events
+        self._secrets = AppSecrets(api, cluster.mirrors[SECRETS])
+        self._identities = Identities(api, builder.config, self._pods.uid)
+
+    def fingerprint(self, shape: Shape, namespace: str) -> str:
+        return self._builder.fingerprint(shape, namespace)
+
+    async def create_instance(self, instance: Instance, shape: Shape) -> None:
+        namespace = instance.namespace
+        azure = await self._identities.azure_account(namespace, shape.pod.service_account_name)
+        plan_uid = self._cluster.plan_uid(f"{namespace}/{instance.plan}")
+        pod = self._builder.pod(instance, shape, plan_uid, azure)
+        try:
+            # Strict, so that a misspelt field of a volume or a toleration is not dropped.
+            query = {"fieldValidation": "Strict"}
+            made = await self._api.request("POST", PODS, namespace, body=pod, query=query)
+        except ApiError as error:
+            if error.status in (400, 403, 404, 422):
+                raise _refusal(error, instance) from None
+            if error.status != 409:
+                raise
+        else:
+            self._pods.observe(made)
+
+    async def adopt_instance(self, instance: Instance) -> None:
+        where = (PODS, instance.namespace, instance.name)
+        pod: Json | None
+        try:
+            pod = await self._api.request("PATCH", *where, body=adoption_patch(instance))
+        except ApiError as error:
+            if error.status not in (404, 422):
+                raise
+            pod = await self._api.get(*where)  # an earlier try may have worked
+        if pod is not None:
+            self._pods.observe(pod)
+            now = instance_from_pod(pod)
+            if (now.app_uid, now.revision) == (instance.app_uid, instance.revision):
+                return
+        raise Problem("PlaceholderTaken", f"The placeholder {instance.name} is gone or taken.")
+
+    async def delete_instance(self, instance: Instance, *, drain: bool = True) -> None:
+        # With a grace period of 0 the pod would vanish while its containers still ran.
+        options = None if drain else {"gracePeriodSeconds": 1}
+        try:
+            await self._api.request("DELETE", PODS, instance.namespace, instance.name, body=options)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self._cluster.fleet.remove_instance(f"{instance.namespace}/{instance.name}")
+
+    async def identify(self, token: str) -> Caller | None:
+        caller = await self._identities.identify(token)
+        # A quick host calls before the kubelet has reported its address, which is then empty.
+        addresses = self._cluster.pod_addresses
+        return caller and replace(caller, address=addresses.get(caller.instance, ""))
+
+    async def workload_identity(self, app: App, revision: Revision) -> WorkloadIdentity | None:
+        account = revision.spec.service_account_name
+        return await self._identities.workload_identity(app.namespace, account)
+
+    async def save_app_status(self, app: App, status: FunctionAppStatus) -> None:
+        await self._save_status(APPS, app, status)
+
+    async def save_plan_status(self, plan: Plan, status: FunctionPlanStatus) -> None:
+        if plan.uid:  # the default plan need not exist
+            await self._save_status(PLANS, plan, status)
+
+    async def _save_status(self, kind: Kind, owner: App | Plan, status: Status) -> None:
+        patch: list[Json] = [
+            {"op": "test", "path": "/metadata/uid", "value": owner.uid},
+            {"op": "add", "path": "/status", "value": status.model_dump(exclude_none=True)},
+        ]
+        await self._api.request("PATCH", kind, owner.namespace, owner.name, "status", body=patch)
+
+    async def save_revisions(self, app: App, revisions: Sequence[Revision]) -> None:
+        await self._secrets.save_revisions(app, revisions)
+
+    async def change_keys(
+        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+    ) -> dict[str, str]:
+        return await self._secrets.change_keys(app, changes, overwrite=overwrite)
+
+    def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+        self._events.record(app, reason, message, warning=warning and reason != "AwaitingPackage")
+
+
+def _refusal(error: ApiError, instance: Instance) -> Problem:
+    # Without the pod's name, the next refusal reads the same and the status stays as it is.
+    cause = str(error).replace(f' "{instance.name}"', "").removeprefix("pods is forbidden: ")
+    reason = "QuotaExceeded" if "exceeded quota" in cause else "PodRefused"
+    return Problem(reason, f"Kubernetes refused the app's pod: {cause}")

@@ -1,0 +1,62 @@
+"""kopf's part: it watches, and hands each event to a mirror."""
+
+import asyncio
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import kopf
+
+from funcyard_operator.api import Json
+from funcyard_operator.mirror import Mirror
+
+# A watch that went silent is replaced within this time, and resumes where it was.
+WATCH_S = 20
+
+
+async def start_watching(mirrors: Iterable[Mirror], server: str) -> Collection[asyncio.Task[Any]]:
+    """kopf's root tasks. None of them ends unless kopf has failed."""
+    registry = kopf.OperatorRegistry()
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need the right to watch CRDs
+    settings.process.ultimate_exiting_timeout = None
+    settings.queueing.idle_timeout = 0.5
+    settings.watching.chunk_size = 250
+    settings.watching.connect_timeout = 5
+    settings.watching.server_timeout = WATCH_S
+    settings.watching.client_timeout = WATCH_S + 5
+    settings.networking.request_timeout = 30
+    settings.networking.error_backoffs = itertools.repeat(2)  # kopf exits when these run out
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.ConnectionInfo | None:
+        account = kopf.login_with_service_account(settings=settings)
+        return account and dataclasses.replace(account, server=server)
+
+    for mirror in mirrors:
+        _watch(mirror, registry, settings)
+    return await kopf.spawn_tasks(
+        registry=registry, settings=settings, clusterwide=True, standalone=True
+    )
+
+
+def _watch(
+    mirror: Mirror, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
+) -> None:
+    kind = mirror.kind
+    group, _, version = kind.api_version.rpartition("/")
+    if kind.labels:
+        settings.watching.label_selectors[group, version, kind.plural] = kind.labels
+    if kind.fields:
+        settings.watching.field_selectors[group, version, kind.plural] = kind.fields
+
+    # kopf neither retries this nor reports a deletion that fell between two watches, so each
+    # mirror also lists.
+    @kopf.on.event(group, version, kind.plural, id=kind.plural, registry=registry)
+    async def changed(event: kopf.RawEvent, **_: Any) -> None:
+        if event["type"] is None:
+            mirror.suspect()
+        body: Json = dict(event["object"])
+        mirror.observe(body, deleted=event["type"] == "DELETED")

@@ -1,0 +1,86 @@
+"""One kind of object, put in order from three sources: the watch, listings and our own writes."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from funcyard_operator.api import Api, ApiError, Json, Kind, key_of
+
+RETRY_S = 2
+
+_log = logging.getLogger("funcyard.operator")
+
+
+class _Seen(NamedTuple):
+    version: int
+    uid: str | None  # None once deleted
+
+
+class Mirror:
+    """Calls `changed` with each newer state of an object, and with None when it has gone."""
+
+    def __init__(self, kind: Kind, changed: Callable[[str, Json | None], None]) -> None:
+        self.kind = kind
+        self._changed = changed
+        self._seen: dict[str, _Seen] = {}
+        self._listed_version = 0
+        self._suspect = asyncio.Event()
+
+    def uid(self, key: str) -> str | None:
+        seen = self._seen.get(key)
+        return seen.uid if seen else None
+
+    def observe(self, body: Json, *, deleted: bool = False, again: bool = False) -> None:
+        """With `again`, also pass on a state that was passed on before."""
+        key, metadata = key_of(body), body["metadata"]
+        # Within one resource type, versions are increasing integers.
+        version = int(metadata["resourceVersion"])
+        # If we do not know it, the last listing did not have it.
+        seen = self._seen.get(key, _Seen(self._listed_version, None))
+        if version < seen.version or (version == seen.version and not (seen.uid and again)):
+            return
+        if seen.uid and (deleted or seen.uid != metadata["uid"]):
+            self._seen[key] = _Seen(version, None)
+            self._changed(key, None)
+        self._seen[key] = _Seen(version, None if deleted else metadata["uid"])
+        if not deleted:
+            self._changed(key, body)
+
+    def listed(self, version: int, keys: set[str]) -> None:
+        """Drop what a whole listing did not have, unless we have heard of it since."""
+        self._listed_version = version
+        for key, seen in list(self._seen.items()):
+            if key not in keys and seen.version <= version:
+                del self._seen[key]
+                if seen.uid:
+                    self._changed(key, None)
+
+    def suspect(self) -> None:
+        """The watch began anew, so it may have missed deletions."""
+        self._suspect.set()
+
+    async def relist(self, api: Api) -> None:
+        """Returns once a listing has succeeded."""
+        while True:
+            keys, version = set(), 0
+            try:
+                async for page in api.pages(self.kind):
+                    version = int(page["metadata"]["resourceVersion"])
+                    for body in page["items"]:
+                        keys.add(key_of(body))
+                        self.observe(body)
+            except ApiError as error:
+                _log.warning("Cannot list %s: %s", self.kind.plural, error)
+                await asyncio.sleep(RETRY_S)
+            else:
+                return self.listed(version, keys)
+
+    async def keep_true(self, api: Api, interval_s: float) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._suspect.wait(), interval_s)
+            await asyncio.sleep(RETRY_S)  # a new watch replays every object: list once for all
+            self._suspect.clear()
+            await self.relist(api)

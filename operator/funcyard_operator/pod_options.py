@@ -1,0 +1,64 @@
+"""What an app may ask of its pods.
+
+The operator makes pods with its own rights, so it refuses what would lend them to a tenant.
+"""
+
+from funcyard_core.controller.driver import Problem
+from funcyard_core.resources import PodOptions
+from funcyard_operator.api import Json
+from funcyard_operator.config import TOKEN_AUDIENCE
+
+OUR_PREFIX = "funcyard-"
+# Those of the restricted Pod Security level.
+VOLUME_TYPES = (
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+)
+
+
+def check_pod_options(options: PodOptions, *, beside_operator: bool) -> None:
+    account = options.service_account_name or ""
+    if beside_operator and account.startswith(OUR_PREFIX):
+        raise _refused(
+            f"The service account {account} is funcyard's own. Give the app one of its own."
+        )
+    for volume in options.volumes:
+        _check_volume(volume)
+    names = [volume["name"] for volume in options.volumes]
+    for mount in options.volume_mounts:
+        if mount.get("name") not in names:
+            raise _refused(
+                f"volumeMounts names {mount.get('name')!r}, which is not in the app's volumes. "
+                "Add it there."
+            )
+
+
+def _check_volume(volume: Json) -> None:
+    name = volume.get("name")
+    if not isinstance(name, str) or name.startswith(OUR_PREFIX):
+        raise _refused(f"Give each volume a name that does not start with {OUR_PREFIX!r}.")
+    types = sorted(volume.keys() - {"name"})
+    if len(types) != 1 or types[0] not in VOLUME_TYPES:
+        raise _refused(
+            f"The volume {name!r} is of type {' and '.join(types) or 'none'}. Use one of "
+            f"{', '.join(VOLUME_TYPES)}."
+        )
+    match volume:
+        case {"projected": {"sources": [*sources]}}:
+            for source in sources:
+                match source:
+                    case {"serviceAccountToken": {"audience": name}} if name == TOKEN_AUDIENCE:
+                        raise _refused(
+                            f"Tokens for the audience {name!r} are for the host alone. Choose "
+                            "another audience."
+                        )
+
+
+def _refused(message: str) -> Problem:
+    return Problem("InvalidPodOptions", message)

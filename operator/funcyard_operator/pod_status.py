@@ -1,0 +1,71 @@
+"""Reads an instance, and what keeps it from running, from its pod."""
+
+from funcyard_core.controller.driver import Instance, Problem
+from funcyard_core.resources import APP_LABEL, PLAN_LABEL, REVISION_LABEL
+from funcyard_operator.api import Json, created_s
+from funcyard_operator.pods import APP_DIR, APP_UID_LABEL, PACKAGE_CONTAINER, SHAPE_LABEL
+
+_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+
+
+def instance_from_pod(pod: Json) -> Instance:
+    metadata, status = pod["metadata"], pod.get("status", {})
+    labels = metadata["labels"]
+    return Instance(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        plan=labels[PLAN_LABEL],
+        shape=labels.get(SHAPE_LABEL, ""),
+        app=labels.get(APP_LABEL),
+        app_uid=labels.get(APP_UID_LABEL, ""),
+        revision=labels.get(REVISION_LABEL),
+        created_s=created_s(pod),
+        leaving="deletionTimestamp" in metadata,
+        ended=status.get("phase") in ("Succeeded", "Failed"),
+        problem=_problem(status),
+    )
+
+
+def _problem(status: Json) -> Problem | None:
+    for condition in status.get("conditions", []):
+        if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
+            return Problem("Unschedulable", f"No node can take the pod: {condition['message']}")
+    if status.get("phase") == "Failed" and status.get("reason"):  # as when evicted for disk
+        return Problem(status["reason"], status.get("message", ""))
+    containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+    return next(filter(None, map(_container_problem, containers)), None)
+
+
+def _container_problem(container: Json) -> Problem | None:
+    name, state = container["name"], container.get("state", {})
+    waiting = state.get("waiting", {})
+    ended = state.get("terminated") or container.get("lastState", {}).get("terminated", {})
+    if waiting.get("reason") in _NO_IMAGE:
+        # One text for all of these, between which the kubelet alternates.
+        return Problem(
+            "ImagePullBackOff",
+            f"The image {container['image']} cannot be pulled. Check its name and "
+            "imagePullSecrets; the pod's events have the registry's answer.",
+        )
+    if waiting.get("reason") in _CANNOT_START:
+        return Problem(waiting["reason"], f"Container {name}: {waiting.get('message', '')}")
+    if name == PACKAGE_CONTAINER and ended.get("exitCode"):
+        return Problem(
+            "BadPackage",
+            f"The image {container['image']} must hold the app at {APP_DIR}, readable by all "
+            f"users. Copying it failed: {ended.get('message', '').strip()[:300]}",
+        )
+    if waiting.get("reason") == "CrashLoopBackOff":
+        if ended.get("reason") == "OOMKilled":
+            return Problem(
+                "OutOfMemory",
+                f"Container {name} keeps running out of memory. Choose a larger sku, or fewer "
+                "workers.",
+            )
+        return Problem(
+            "CrashLoopBackOff",
+            f"Container {name} keeps ending, last with code {ended.get('exitCode')}. Its log "
+            "(kubectl logs --previous) has the cause.",
+        )
+    return None

@@ -1,0 +1,247 @@
+"""Builds an instance's pod. Nothing here does I/O."""
+
+import hashlib
+from dataclasses import dataclass
+
+import msgspec
+
+from funcyard_core.controller.driver import Instance, Shape
+from funcyard_core.resources import APP_LABEL, GROUP, PLAN_LABEL, REVISION_LABEL
+from funcyard_operator.api import Json, owned_by
+from funcyard_operator.config import METRICS_PORT, TOKEN_AUDIENCE, Config
+from funcyard_operator.identity import AZURE_AUDIENCE, AzureAccount
+from funcyard_operator.pod_options import check_pod_options
+from funcyard_operator.sizing import sizes
+
+SHAPE_LABEL = f"{GROUP}/shape"
+APP_UID_LABEL = f"{GROUP}/app-uid"
+PLACEHOLDER_LABEL = f"{GROUP}/placeholder"
+PACKAGE_CONTAINER = "package"
+
+LINK_PORT = 7070
+# The host's longest drain, and time to settle its messages afterwards.
+GRACE_S = 60 * 60 + 30
+APP_DIR = "/home/site/wwwroot"
+RUN_DIR = "/run/funcyard"
+TOKEN_DIR = "/run/funcyard-token"
+AZURE_TOKEN_DIR = "/run/funcyard-azure"
+
+_SHARED_MOUNTS = [
+    {"name": "funcyard-run", "mountPath": RUN_DIR},
+    {"name": "funcyard-home", "mountPath": "/home"},
+    {"name": "funcyard-tmp", "mountPath": "/tmp"},
+]
+_RESTRICTED = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
+
+
+@dataclass(frozen=True)
+class PodBuilder:
+    config: Config
+    controller: str  # host:port
+
+    def fingerprint(self, shape: Shape, namespace: str) -> str:
+        defaults = self.config.instances
+        template = [self._spec(shape, namespace), defaults.labels, defaults.annotations]
+        return hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:16]
+
+    def pod(
+        self, instance: Instance, shape: Shape, plan_uid: str, azure: AzureAccount | None = None
+    ) -> Json:
+        labels = self.config.instances.labels | {
+            "app.kubernetes.io/managed-by": "funcyard",
+            PLAN_LABEL: instance.plan,
+            SHAPE_LABEL: instance.shape,
+        }
+        if instance.app is None:
+            labels[PLACEHOLDER_LABEL] = "true"
+            owners = owned_by("FunctionPlan", instance.plan, plan_uid) if plan_uid else []
+        else:
+            labels |= _app_labels(instance)
+            owners = owned_by("FunctionApp", instance.app, instance.app_uid)
+        spec = self._spec(shape, instance.namespace)
+        if azure is not None:
+            labels["azure.workload.identity/use"] = "true"
+            _add_workload_identity(spec, azure)
+        annotations = {"kubectl.kubernetes.io/default-container": "host"}
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": instance.name,
+                "labels": labels,
+                "annotations": annotations | self.config.instances.annotations,
+                "ownerReferences": owners,
+            },
+            "spec": spec,
+        }
+
+    def _spec(self, shape: Shape, namespace: str) -> Json:
+        options, defaults = shape.pod, self.config.instances
+        check_pod_options(options, beside_operator=namespace == self.config.namespace)
+        image = self.config.runtime_image(shape)
+        workers = 0 if shape.in_process else shape.workers
+        size = sizes(shape.plan, workers)
+        host_image = image if shape.in_process else self.config.host_image
+        containers = [self._host(shape, host_image, size.containers[0], size.cores)]
+        for index, resources in enumerate(size.containers[1:]):
+            name = f"worker-{index}"
+            env = {"FUNCYARD_SLOT": f"{RUN_DIR}/{name}"}
+            containers.append(self._container(name, image, resources, env))
+        for container in containers[1:] or containers:
+            container["volumeMounts"] += options.volume_mounts
+        pull_secrets = [secret.name for secret in options.image_pull_secrets]
+        spec = {
+            "containers": containers,
+            "initContainers": self._package_copiers(shape.image, size.containers[0]),
+            "resources": size.pod,
+            "volumes": [
+                {"name": "funcyard-run", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}},
+                {"name": "funcyard-home", "emptyDir": {}},
+                {"name": "funcyard-tmp", "emptyDir": {}},
+                _token_volume("funcyard-token", TOKEN_AUDIENCE),
+                *options.volumes,
+            ],
+            "securityContext": defaults.security_context
+            | {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "shareProcessNamespace": True,  # the host ends and measures workers by pid
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": GRACE_S,
+            "automountServiceAccountToken": options.automount_service_account_token,
+            "serviceAccountName": options.service_account_name,
+            "imagePullSecrets": [{"name": n} for n in pull_secrets + self.config.pull_secrets],
+            "nodeSelector": options.node_selector,
+            "tolerations": options.tolerations,
+            "priorityClassName": defaults.priority_class_name,
+            "runtimeClassName": defaults.runtime_class_name,
+        }
+        return {name: value for name, value in spec.items() if value or value is False}
+
+    def _container(self, name: str, image: str, resources: Json, env: dict[str, str]) -> Json:
+        return {
+            "name": name,
+            "image": image,
+            "imagePullPolicy": self.config.pull_policy,
+            "env": _env({"HOME": "/home"} | self.config.instances.env | env),
+            "resources": resources,
+            "securityContext": _RESTRICTED,
+            "volumeMounts": list(_SHARED_MOUNTS),
+        }
+
+    def _host(self, shape: Shape, image: str, resources: Json, cores: int) -> Json:
+        env = {
+            "FUNCYARD_CONTROLLER": self.controller,
+            "FUNCYARD_TOKEN_FILE": f"{TOKEN_DIR}/token",
+            "FUNCYARD_STACK": shape.stack,
+            "FUNCYARD_WORKERS": str(shape.workers),
+            "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
+            "FUNCYARD_CORES": str(cores),
+            "OTEL_EXPORTER_OTLP_ENDPOINT": self.config.otlp_endpoint,
+        }
+        host = self._container("host", image, resources, env)
+        for name, path in (("INSTANCE", "metadata.name"), ("ADDRESS", "status.podIP")):
+            source = {"fieldRef": {"fieldPath": path}}
+            host["env"].append({"name": f"FUNCYARD_{name}", "valueFrom": source})
+        host["volumeMounts"].append(_read_only("funcyard-token", TOKEN_DIR))
+        # In process, the app's own code may keep the host from answering for a while.
+        misses = 75 if shape.in_process else 3
+        # Without a grace period of its own, a failed probe would wait out the pod's hour.
+        at_once = {"terminationGracePeriodSeconds": 1}
+        return host | {
+            "ports": [
+                {"name": "link", "containerPort": LINK_PORT},
+                {"name": "metrics", "containerPort": METRICS_PORT},
+            ],
+            "startupProbe": _probe("/healthz", period_s=2, misses=150) | at_once,
+            "livenessProbe": _probe("/healthz", period_s=4, misses=misses) | at_once,
+            "readinessProbe": _probe("/readyz", period_s=4, misses=3),
+        }
+
+    def _package_copiers(self, image: str | None, resources: Json) -> list[Json]:
+        """The app's image may hold nothing but the app, so it is lent a static `cp`."""
+        if image is None:
+            return []
+        tools = self._container("tools", self.config.host_image, resources, {})
+        tools["command"] = ["cp", "/opt/tools/busybox", "/tmp/busybox"]
+        script = (
+            f"cd {APP_DIR} && /tmp/busybox mkdir -p /funcyard/site/wwwroot && "
+            "/tmp/busybox cp -Rf . /funcyard/site/wwwroot && /tmp/busybox rm /tmp/busybox"
+        )
+        package = self._container(PACKAGE_CONTAINER, image, resources, {}) | {
+            "command": ["/tmp/busybox", "sh", "-c", script],
+            "workingDir": "/",
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [
+                {"name": "funcyard-home", "mountPath": "/funcyard"},
+                {"name": "funcyard-tmp", "mountPath": "/tmp"},
+            ],
+        }
+        del package["imagePullPolicy"]  # the chart's policy is for the platform's images
+        return [tools, package]
+
+
+def adoption_patch(instance: Instance) -> list[Json]:
+    # Our view of the pool lags the API server, so this placeholder may already be another app's.
+    # Removing a label that is not there then fails the whole patch, instead of loading two apps'
+    # secrets into one pod.
+    assert instance.app is not None
+    owners = owned_by("FunctionApp", instance.app, instance.app_uid)
+    return [
+        {"op": "remove", "path": _label_path(PLACEHOLDER_LABEL)},
+        {"op": "add", "path": "/metadata/ownerReferences", "value": owners},
+        *(
+            {"op": "add", "path": _label_path(name), "value": value}
+            for name, value in _app_labels(instance).items()
+        ),
+    ]
+
+
+def _app_labels(instance: Instance) -> dict[str, str]:
+    return {
+        APP_LABEL: instance.app or "",
+        APP_UID_LABEL: instance.app_uid,
+        REVISION_LABEL: instance.revision or "",
+    }
+
+
+def _label_path(name: str) -> str:
+    return "/metadata/labels/" + name.replace("/", "~1")
+
+
+def _add_workload_identity(spec: Json, azure: AzureAccount) -> None:
+    """What Azure's webhook adds, so that clusters without it work too."""
+    spec["volumes"].append(_token_volume("funcyard-azure", AZURE_AUDIENCE))
+    env = {
+        "AZURE_CLIENT_ID": azure.client_id,
+        "AZURE_TENANT_ID": azure.tenant_id,
+        "AZURE_AUTHORITY_HOST": azure.authority_host,
+        "AZURE_FEDERATED_TOKEN_FILE": f"{AZURE_TOKEN_DIR}/token",
+    }
+    for container in spec["containers"]:
+        container["env"] += _env(env)
+        container["volumeMounts"].append(_read_only("funcyard-azure", AZURE_TOKEN_DIR))
+
+
+def _env(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in values.items() if value]
+
+
+def _read_only(volume: str, path: str) -> Json:
+    return {"name": volume, "mountPath": path, "readOnly": True}
+
+
+def _token_volume(name: str, audience: str) -> Json:
+    token = {"audience": audience, "path": "token", "expirationSeconds": 3600}
+    return {"name": name, "projected": {"sources": [{"serviceAccountToken": token}]}}
+
+
+def _probe(path: str, *, period_s: int, misses: int) -> Json:
+    return {
+        "httpGet": {"path": path, "port": "metrics"},
+        "periodSeconds": period_s,
+        "timeoutSeconds": 4,
+        "failureThreshold": misses,
+    }

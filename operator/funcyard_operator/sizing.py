@@ -1,0 +1,92 @@
+"""How an instance's requests and limits are shared among its containers."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+
+from kubernetes.utils.quantity import parse_quantity
+
+from funcyard_core.controller.driver import Problem
+from funcyard_core.resources import FunctionPlanSpec, InstanceResources
+from funcyard_operator.api import Json
+
+_SKU_LIMITS = {
+    "EP1": {"cpu": "1", "memory": "3584Mi"},
+    "EP2": {"cpu": "2", "memory": "7Gi"},
+    "EP3": {"cpu": "4", "memory": "14Gi"},
+}
+_CONSUMPTION_LIMITS = {"cpu": "1", "memory": "1536Mi"}
+_CONTAINER_REQUESTS = {"cpu": Decimal("0.025"), "memory": Decimal(64 << 20)}
+_DIVISIBLE = ("cpu", "memory", "ephemeral-storage")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    cores: int
+    pod: Json
+    containers: list[Json]  # the host's, then each worker's
+
+
+def sizes(plan: FunctionPlanSpec, workers: int) -> Sizes:
+    """Requests are shared out. Limits overlap, under the pod's own limit.
+
+    Any container may use all the cores. A worker has an equal part of the memory, so that one
+    which runs out ends alone.
+    """
+    asked = plan.resources or InstanceResources()
+    base = _CONSUMPTION_LIMITS if plan.tier == "Consumption" else _SKU_LIMITS[plan.sku]
+    limits = _parse({**base, **asked.limits}, "limits")
+    requests = {
+        name: min(amount * (workers + 1), limits[name])
+        for name, amount in _CONTAINER_REQUESTS.items()
+    } | _parse(asked.requests, "requests")
+    containers: list[Json] = [{"requests": {}, "limits": {}} for _ in range(workers + 1)]
+    for name, amount in requests.items():
+        if amount > limits.get(name, amount):
+            raise Problem(
+                "InvalidResources",
+                f"The plan requests more {name} than an instance's limit. Raise "
+                "resources.limits, or choose a larger sku.",
+            )
+        _share(containers, "requests", name, amount, [workers + 1] * (workers + 1))
+    for name, amount in limits.items():
+        divisors = [2, *[workers] * workers] if name == "memory" and workers else [1]
+        _share(containers, "limits", name, amount, divisors)
+    pod = {"limits": {name: _quantity(name, limits[name]) for name in ("cpu", "memory")}}
+    return Sizes(math.ceil(limits["cpu"]), pod, containers)
+
+
+def _share(
+    containers: list[Json], section: str, name: str, amount: Decimal, divisors: list[int]
+) -> None:
+    if name not in _DIVISIBLE:  # such as a GPU, which goes to where the app's code runs
+        containers[min(1, len(containers) - 1)][section][name] = str(int(amount))
+        return
+    for index, container in enumerate(containers):
+        container[section][name] = _quantity(name, amount / divisors[index % len(divisors)])
+
+
+def _quantity(name: str, amount: Decimal) -> str:
+    return f"{int(amount * 1000)}m" if name == "cpu" else f"{int(amount) >> 20}Mi"
+
+
+def _parse(quantities: dict[str, str | int], section: str) -> dict[str, Decimal]:
+    parsed = {}
+    for name, text in quantities.items():
+        try:
+            parsed[name] = parse_quantity(text)  # type: ignore[no-untyped-call]
+            valid = 0 <= parsed[name] < 2**63 and (section == "requests" or parsed[name] > 0)
+        except (ValueError, ArithmeticError):
+            valid = False
+        if not valid:
+            raise Problem(
+                "InvalidResources",
+                f"The plan's resources.{section}.{name} must be a quantity such as 500m or 1Gi.",
+            )
+        if name == "memory" and section == "limits" and parsed[name] < 128 << 20:
+            raise Problem(
+                "InvalidResources",
+                "The plan's resources.limits.memory is under 128Mi, in which no instance can "
+                "run. Write it with its unit, such as 1Gi.",
+            )
+    return parsed
