@@ -94,7 +94,8 @@ def chatter(req, context):
     logging.debug("hidden")
     logging.warning("logged %s", "\udc80")
     print("printed", 1)
-    print("complained", file=sys.stderr)
+    print("it failed", file=sys.stderr)
+    print("progress", file=sys.stderr)
     for target in (lambda: print("thread"), adopt):
         thread = threading.Thread(target=target)
         thread.start()
@@ -263,7 +264,8 @@ async def test_logs_and_prints_name_their_call_from_any_thread(worker):
         ] == [
             ("chatter", 3, "logged ?"),
             ("chatter", 2, "printed 1"),
-            ("chatter", 4, "complained"),
+            ("chatter", 4, "it failed"),
+            ("chatter", 2, "progress"),
             ("chatter", 2, "thread"),
             ("chatter", 2, "adopted"),
             ("chatter", 2, "pool"),
@@ -289,6 +291,9 @@ async def test_storage_bindings(worker, blob):
     if blob:
         inputs["found"] = Value("string", blob)
     metadata = {"Id": "m1", "DequeueCount": 2, "InsertionTime": "2024-01-02T03:04:05+00:00"}
+    if blob:  # all that a queue gives, and not only some
+        later = "9999-12-31T23:59:59+00:00"
+        metadata |= {"ExpirationTime": later, "NextVisibleTime": later, "PopReceipt": "r"}
     answer = await worker.invoke("relay", inputs, metadata=metadata)
     assert answer.outputs == {
         "out": Value("json", b'["m1", "2", "2024-01-02T03:04:05+00:00"]'),

@@ -25,6 +25,13 @@ BROKEN_APPS = {
         {"function_app.py": HEAD + "import shared.db", "shared/db.py": "\nimport absent"},
         "No module named 'absent' (shared/db.py, line 2). If it comes from a package",
     ),
+    "a wheel for another Python": (
+        {
+            "function_app.py": "import fast._native",
+            ".python_packages/lib/site-packages/fast-1.dist-info/WHEEL": "Tag: cp38-cp38-win32",
+        },
+        "holds fast built for cp38 on win32, but this is Python 3.",
+    ),
     "bad syntax": ({"function_app.py": HEAD + "def ("}, "(function_app.py, line 3)"),
     "an exit": (
         {"function_app.py": "raise SystemExit(2)"},

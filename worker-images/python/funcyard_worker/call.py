@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,8 @@ class Call:
     upload: Upload | None = None
     download: Download | None = None
     cancelled = False
+    job: Callable[[], None] | None = None
+    """What a thread runs for a call that otherwise lives on the event loop."""
 
     def __init__(
         self,

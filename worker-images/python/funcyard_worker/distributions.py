@@ -52,6 +52,31 @@ def installed(path: Sequence[str]) -> dict[str, Distribution]:
     return found
 
 
+def packaged_directories(app_directory: str) -> list[str]:
+    packaged = os.path.join(app_directory, ".python_packages", "lib")
+    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    layouts = (f"{packaged}/site-packages", f"{packaged}/{version}/site-packages")
+    return [path for path in layouts if os.path.isdir(path)]
+
+
+def built_for_another_python(app_directory: str) -> str:
+    """The name and tag of a packaged wheel that cannot run here, if there is one."""
+    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
+    system = "macosx" if sys.platform == "darwin" else sys.platform
+
+    def fits(abi: str, target: str) -> bool:
+        machine = target.endswith((os.uname().machine, "universal2"))
+        return abi in ("none", "abi3", python) and (
+            target == "any" or (system in target and machine)
+        )
+
+    for name, found in sorted(installed(packaged_directories(app_directory)).items()):
+        tags = re.findall(r"(?m)^Tag: \S+-(\S+)-(\S+)", found.read("WHEEL"))
+        if tags and not any(fits(*tag) for tag in tags):
+            return f"{name} built for {' on '.join(tags[0])}"
+    return ""
+
+
 def find_tool(*parts: str) -> str | None:
     """A file of one of our tools, from funcyard's environment or else the interpreter's."""
     paths = (os.path.join(directory, *parts) for directory in (FALLBACK, *sys.path) if directory)

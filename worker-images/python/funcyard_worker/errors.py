@@ -1,7 +1,10 @@
 """Exceptions as text for the app's author."""
 
 import os
+import sys
 import traceback
+
+from funcyard_worker.distributions import built_for_another_python
 
 _MAX_CHARACTERS = 32 << 10
 _OURS = (os.path.dirname(__file__) + os.sep, "<frozen importlib")
@@ -55,6 +58,11 @@ def explain(error: BaseException, app_directory: str) -> str:
     own = [(path, line) for path, line in places if path.startswith(root)]
     if own := [place for place in own if "site-packages" not in place[0][len(root) :]] or own:
         text += f" ({own[-1][0][len(root) :]}, line {own[-1][1]})"
-    if isinstance(error, ModuleNotFoundError):
+    if isinstance(error, ImportError) and (misfit := built_for_another_python(app_directory)):
+        text += (
+            f". The package holds {misfit}, but this is Python {sys.version.split()[0]} on "
+            f"{os.uname().machine}. Set runtime.version to match, or build the package again."
+        )
+    elif isinstance(error, ModuleNotFoundError):
         text += ". If it comes from a package, add that to requirements.txt."
     return text

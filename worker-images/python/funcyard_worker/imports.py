@@ -27,10 +27,10 @@ from types import ModuleType
 from typing import Any
 
 from funcyard_worker import requirements
-from funcyard_worker.distributions import FALLBACK, Distribution, installed
+from funcyard_worker.distributions import FALLBACK, Distribution, installed, packaged_directories
 from funcyard_worker.errors import DependenciesMissing, LoadError
 
-# The programming model and what it imports, as module and distribution.
+# The programming model and what it needs, as module and distribution. Each imports the next.
 _LIBRARY = {
     "azure.functions": "azure-functions",
     "werkzeug": "werkzeug",
@@ -74,10 +74,7 @@ def _visible(path: Sequence[str]) -> dict[str, Distribution]:
 def prepare(app_directory: str, dependencies_directory: str, *, shares_process: bool) -> Any:
     """Set the path up for the app, and return its `azure.functions`."""
     before = _visible(sys.path)
-    packaged = os.path.join(app_directory, ".python_packages", "lib")
-    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    layouts = (f"{packaged}/site-packages", f"{packaged}/{version}/site-packages")
-    added = [path for path in layouts if os.path.isdir(path)]
+    added = packaged_directories(app_directory)
     wanted = requirements.read(app_directory)
     if missing := wanted.missing(before | installed(added)):
         from funcyard_worker.install import install
@@ -116,15 +113,18 @@ def _refuse_clashes(brought: dict[str, Distribution], before: dict[str, Distribu
 def _drop_replaced(
     brought: dict[str, Distribution], before: dict[str, Distribution], added: list[str]
 ) -> None:
-    """Forget the library, if it is imported and the app has brought any other version of it."""
+    """Forget each preloaded package that the app has another version of, and its importers."""
 
     def replaced(module: str, name: str) -> bool:
         if name in brought:
             return name not in before or brought[name].version != before[name].version
         return any(os.path.isdir(os.path.join(path, *module.split("."))) for path in added)
 
-    if any(replaced(module, name) for module, name in _LIBRARY.items()):
-        prefixes = tuple(f"{module}." for module in _LIBRARY)
+    kept = list(_LIBRARY)
+    for position, (module, name) in enumerate(_LIBRARY.items(), 1):
+        if replaced(module, name):
+            kept = list(_LIBRARY)[position:]
+    if prefixes := tuple(f"{module}." for module in _LIBRARY if module not in kept):
         for module in [name for name in sys.modules if f"{name}.".startswith(prefixes)]:
             del sys.modules[module]
     # The app's other azure packages must be found, wherever this namespace was first met.

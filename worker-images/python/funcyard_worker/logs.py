@@ -18,7 +18,7 @@ TRACE, DEBUG, INFORMATION, WARNING, ERROR, CRITICAL = range(6)
 _MAX_LINE_CHARACTERS = 8 << 10
 _MAX_UNFINISHED_CALLS = 4096
 
-# Printed text that lacks its newline so far, by call id and then by thread and level.
+# Printed text that lacks its newline so far, by call id and then by thread and descriptor.
 unfinished: dict[int, dict[tuple[int, int], tuple[str, str]]] = {}
 
 
@@ -37,8 +37,19 @@ def emit(level: int, text: str) -> None:
 
 
 def finish_lines(call_id: int) -> None:
-    for (_, level), (function, text) in list(unfinished.pop(call_id, {}).items()):
-        _log(call_id, function, level, text)
+    for (_, descriptor), (function, text) in list(unfinished.pop(call_id, {}).items()):
+        _run_as((call_id, function), emit, _level_of(descriptor, text), text)
+
+
+def _level_of(descriptor: int, text: str) -> int:
+    """Many libraries write everything to stderr, so Azure goes by what the line says."""
+    if descriptor == 2:
+        lower = text.lower()
+        if "warn" in lower:
+            return WARNING
+        if any(word in lower for word in ("error", "fail", "severe")):
+            return ERROR
+    return INFORMATION
 
 
 class _Handler(logging.Handler):
@@ -66,8 +77,7 @@ class _Lines(io.TextIOBase):
     errors = "replace"
     line_buffering = True
 
-    def __init__(self, level: int, descriptor: int, name: str) -> None:
-        self._level = level
+    def __init__(self, descriptor: int, name: str) -> None:
         self._descriptor = descriptor
         self.name = name
         self.buffer = _Bytes(self)
@@ -75,16 +85,14 @@ class _Lines(io.TextIOBase):
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        if self._level < _least_level:
-            return len(text)
         call_id, function = origin.get()
-        key = (threading.get_ident(), self._level)
+        key = (threading.get_ident(), self._descriptor)
         begun = unfinished.get(call_id)
         lines, _, rest = (begun.pop(key, ("", ""))[1] + text if begun else text).rpartition("\n")
         if lines:
-            emit(self._level, lines)
+            emit(_level_of(self._descriptor, lines), lines)
         if len(rest) > _MAX_LINE_CHARACTERS or (rest and len(unfinished) > _MAX_UNFINISHED_CALLS):
-            emit(self._level, rest)
+            emit(_level_of(self._descriptor, rest), rest)
         elif rest:
             unfinished.setdefault(call_id, {})[key] = (function, rest)
         elif begun is not None and not begun:
@@ -164,7 +172,7 @@ def capture(outbox: Outbox, least_level: int) -> None:
     root.addHandler(handler)
     # Never above INFO, as on Azure: the app's own handlers hang on this logger too.
     root.setLevel(logging.DEBUG if least_level <= DEBUG else logging.INFO)
-    stdout: TextIO = _Lines(INFORMATION, 1, "<stdout>")  # type: ignore[assignment]
-    stderr: TextIO = _Lines(ERROR, 2, "<stderr>")  # type: ignore[assignment]
+    stdout: TextIO = _Lines(1, "<stdout>")  # type: ignore[assignment]
+    stderr: TextIO = _Lines(2, "<stderr>")  # type: ignore[assignment]
     sys.stdout, sys.stderr = stdout, stderr
     _follow_threads()

@@ -6,19 +6,18 @@ which speak ASGI, so here they sit on the call's chunks instead and no port is o
 
 import asyncio
 import contextvars
-import functools
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from funcyard_worker.bodies import CHUNK_BYTES, Download, Send
 from funcyard_worker.call import Call
 from funcyard_worker.function import STREAMING_EXTENSION
+from funcyard_worker.pool import Pool
 
 _exchange: contextvars.ContextVar["_Exchange"] = contextvars.ContextVar("funcyard_exchange")
-threads = ThreadPoolExecutor(1000, "funcyard-call")
 
 
 def make_request(message: Sequence[Any], first_part: bytes) -> Any:
@@ -99,18 +98,19 @@ def _text(data: bytes) -> str:
     return data.decode("latin-1")
 
 
-async def run(call: Call, download: Download, send: Send, finish: Send) -> None:
+async def run(call: Call, pool: Pool, send: Send, finish: Send) -> None:
     """`finish` sends the last message. The response's background tasks run after it."""
     from fastapi.encoders import jsonable_encoder
 
     extension, function = sys.modules[STREAMING_EXTENSION], call.function
-    exchange = _Exchange(call, download, send, finish)
+    call.download = Download(call.id, send)
+    exchange = _Exchange(call, call.download, send, finish)
     _exchange.set(exchange)
     arguments = function.arguments(call)
     if function.is_async:
         response = await function.code(**arguments)
     else:
-        response = await _in_thread(functools.partial(function.code, **arguments))
+        response = await _in_thread(call, pool, arguments)
     exchange.outputs = function.results(response, arguments)[:2]
     if not isinstance(response, extension.Response):
         response = extension.JSONResponse(jsonable_encoder(response))
@@ -123,8 +123,23 @@ async def run(call: Call, download: Download, send: Send, finish: Send) -> None:
             await close()
 
 
-async def _in_thread(work: Any) -> Any:
-    running = asyncio.wrap_future(job := threads.submit(contextvars.copy_context().run, work))
+async def _in_thread(call: Call, pool: Pool, arguments: dict[str, Any]) -> Any:
+    job: Future[Any] = Future()
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        call.job = None
+        if job.set_running_or_notify_cancel():
+            try:
+                job.set_result(context.run(call.function.code, **arguments))
+            except StopIteration as error:  # which a future refuses to carry
+                job.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                job.set_exception(error)
+
+    call.job, running = work, asyncio.wrap_future(job)
+    pool.waiting.append(call)
+    pool.wake()
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:

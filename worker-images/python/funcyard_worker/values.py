@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 Decode = Callable[[str, bytes, Mapping[str, Any] | None], Any]
@@ -37,6 +38,31 @@ def decoder(library: Any, converter: Any, binding_type: str) -> Decode:
             return converter.decode(datum(value, kind), trigger_metadata=fields)
         except NotImplementedError:
             raise TypeError(f"A {binding_type} binding cannot be made from {kind} data.") from None
+
+    if binding_type == "queueTrigger":
+        return _queue_decoder(library.queue.QueueMessage, decode)
+    return decode
+
+
+def _queue_decoder(message_class: Any, convert: Decode) -> Decode:
+    """The converter spends several calls' worth of time on its three dates."""
+    parse = datetime.fromisoformat
+
+    def decode(kind: str, data: bytes, metadata: Any) -> Any:
+        try:
+            if type(metadata["Id"]) is str:
+                return message_class(
+                    id=metadata["Id"],
+                    body=data,
+                    dequeue_count=int(metadata["DequeueCount"]),
+                    insertion_time=parse(metadata["InsertionTime"]),
+                    expiration_time=parse(metadata["ExpirationTime"]),
+                    time_next_visible=parse(metadata["NextVisibleTime"]),
+                    pop_receipt=metadata["PopReceipt"],
+                )
+        except (LookupError, TypeError, ValueError):
+            pass  # a call by the admin API, or fields that the message's own JSON has replaced
+        return convert(kind, data, metadata)
 
     return decode
 

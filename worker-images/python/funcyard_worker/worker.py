@@ -193,6 +193,9 @@ class Worker:
         self.end_batch()
 
     def _run(self, call: Call) -> None:
+        if call.job:
+            call.job()
+            return
         function = call.function
         origin.set((call.id, function.name))
         try:
@@ -215,8 +218,7 @@ class Worker:
             self._flush_soon()
 
     async def _run_streaming(self, call: Call) -> None:
-        call.download = Download(call.id, self._send)
-        await streaming.run(call, call.download, self._send, functools.partial(self._finish, call))
+        await streaming.run(call, self._pool, self._send, functools.partial(self._finish, call))
         if call.id in self._calls:
             raise RuntimeError("The response ended before its body did.")
 
