@@ -20,7 +20,7 @@ from funcyard_cli.errors import CommandError
 _INSTALLATION = "/apis/rbac.authorization.k8s.io/v1/clusterroles/funcyard-installation"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=15)
-_STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)
+STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)
 _ATTEMPTS = 5
 
 Object = dict[str, Any]
@@ -77,7 +77,7 @@ class Cluster:
         params: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         data: Any = None,
-        timeout: aiohttp.ClientTimeout = _STREAM_TIMEOUT,
+        timeout: aiohttp.ClientTimeout = STREAM_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One request, whatever its status. `path` is already percent-encoded."""
         with self._reaching():

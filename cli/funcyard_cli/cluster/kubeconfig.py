@@ -214,7 +214,7 @@ def _provider_token(context: Context) -> str:
 
     configuration = client.Configuration()
     try:
-        config.load_kube_config(context.files, context.name, configuration)
+        config.load_kube_config(context.files, context.name, configuration)  # type: ignore[no-untyped-call]
         return str(configuration.api_key["BearerToken"]).removeprefix("Bearer ")
     except Exception:
         raise CommandError(

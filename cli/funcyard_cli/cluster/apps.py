@@ -1,0 +1,134 @@
+"""Changing a FunctionApp's spec, and the Secrets of settings that go with each version of it."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from funcyard_cli.cluster.client import ApiError, Cluster, Object
+from funcyard_cli.errors import CommandError
+from funcyard_core import revisions
+from funcyard_core.controller.driver import Revision
+from funcyard_core.resources import GROUP
+
+_SETTINGS_LABEL = f"{GROUP}/settings-of"
+_MAX_SECRET_BYTES = 1 << 20
+_ATTEMPTS = 10
+
+
+async def change_spec(cluster: Cluster, name: str, change: Callable[[Object], Object]) -> Object:
+    """Write only what `change` alters in the current spec. Returns the app."""
+    for _ in range(_ATTEMPTS):
+        app = await cluster.app(name)
+        patch = {
+            "metadata": {"resourceVersion": app["metadata"]["resourceVersion"]},
+            "spec": merge_patch(app["spec"], change(app["spec"])),
+        }
+        try:
+            return await cluster.call("PATCH", cluster.path("functionapps", name), patch)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    raise CommandError(f"The FunctionApp {name!r} keeps changing. Try again.")
+
+
+def merge_patch(old: Object, new: Object) -> Object:
+    patch: Object = dict.fromkeys(old.keys() - new.keys())
+    for name, value in new.items():
+        if value != old.get(name):
+            nested = isinstance(value, dict) and isinstance(old.get(name), dict)
+            patch[name] = merge_patch(old[name], value) if nested else value
+    return patch
+
+
+def secret_values(secret: Object | None) -> dict[str, str]:
+    data = (secret or {}).get("data", {})
+    return {name: base64.b64decode(value).decode(errors="replace") for name, value in data.items()}
+
+
+def secret_names(spec: Object) -> list[str]:
+    return [
+        ref["secretRef"]["name"] for ref in spec.get("settingsFrom", []) if ref.get("secretRef")
+    ]
+
+
+def is_settings_secret(app: str, name: str) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(app)}-settings-[0-9a-f]{{12}}", name))
+
+
+def settings_secret(namespace: str, app: str, values: Mapping[str, str]) -> Object:
+    """Named by content, so that code and settings change in one step, and roll back in one."""
+    content = json.dumps([namespace, app, sorted(values.items())]).encode()
+    if sum(len(value.encode(errors="replace")) for value in values.values()) > _MAX_SECRET_BYTES:
+        raise CommandError("The settings are over a Secret's limit of 1 MiB. Leave some out.")
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": f"{app}-settings-{hashlib.sha256(content).hexdigest()[:12]}",
+            "namespace": namespace,
+            "labels": {_SETTINGS_LABEL: app},
+        },
+        "immutable": True,
+        "stringData": dict(sorted(values.items())),
+    }
+
+
+async def create_owned(cluster: Cluster, app: Object, secret: Object) -> None:
+    """Unless it exists. It goes when the app goes."""
+    owner = {field: app[field] for field in ("apiVersion", "kind")}
+    owner |= {field: app["metadata"][field] for field in ("name", "uid")}
+    owned = secret | {"metadata": secret["metadata"] | {"ownerReferences": [owner]}}
+    try:
+        await cluster.call("POST", cluster.path("secrets"), owned)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        # It may belong to a deleted app of the same name, and be about to be collected.
+        path = cluster.path("secrets", secret["metadata"]["name"])
+        if (await cluster.get(path))["metadata"].get("ownerReferences"):
+            await cluster.call("PATCH", path, {"metadata": {"ownerReferences": [owner]}})
+
+
+async def read_settings(cluster: Cluster, spec: Object) -> dict[str, str]:
+    """What a spec's settings come to now. A source that is missing gives none."""
+    values: dict[str, str] = {}
+    for source in spec.get("settingsFrom", []):
+        if secret := source.get("secretRef"):
+            values |= secret_values(await cluster.find(cluster.path("secrets", secret["name"])))
+        elif config := source.get("configMapRef"):
+            found = await cluster.find(cluster.path("configmaps", config["name"]))
+            values |= (found or {}).get("data", {})
+    return values | dict(spec.get("settings", {}))
+
+
+async def read_revisions(cluster: Cluster, name: str) -> list[Revision]:
+    """The serving one, then the previous one."""
+    secret = await cluster.find(cluster.path("secrets", revisions.secret_name(name)))
+    stored = (secret or {}).get("data", {}).get(revisions.SECRET_KEY)
+    try:
+        return revisions.decode(base64.b64decode(stored)) if stored else []
+    except ValueError:
+        raise CommandError(
+            f"The Secret {revisions.secret_name(name)} is damaged. The next publish renews it."
+        ) from None
+
+
+async def delete_old_settings(cluster: Cluster, app: Object) -> None:
+    """Old passwords should not lie about. Publishing without the right to do this is fine."""
+    name, uid = app["metadata"]["name"], app["metadata"]["uid"]
+    if not any(is_settings_secret(name, secret) for secret in secret_names(app["spec"])):
+        return
+    with suppress(CommandError):
+        found = await cluster.get(
+            cluster.path("secrets"), labelSelector=f"{_SETTINGS_LABEL}={name}"
+        )
+        specs = [revision.spec.model_dump() for revision in await read_revisions(cluster, name)]
+        specs.append((await cluster.app(name))["spec"])
+        needed = {secret for spec in specs for secret in secret_names(spec)}
+        for metadata in (secret["metadata"] for secret in found["items"]):
+            ours = any(owner["uid"] == uid for owner in metadata.get("ownerReferences", []))
+            if ours and metadata["name"] not in needed:
+                await cluster.call("DELETE", cluster.path("secrets", metadata["name"]))

@@ -1,0 +1,162 @@
+"""What the `az` command prints about an app's settings and keys."""
+
+import json
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyjson5
+
+from funcyard_cli.errors import CommandError
+from funcyard_core import keys
+from funcyard_core.config import MAX_FILE_BYTES
+
+# They steer Azure's platform. An app's own WEBSITE_URL, or WEBSITE_TIME_ZONE, is kept.
+_AZURE_ONLY = re.compile(
+    r"WEBSITE_(RUN_FROM_(PACKAGE|ZIP).*|USE_(ZIP|PLACEHOLDER.*)|CONTENT(SHARE|OVERVNET|AZURE.*)"
+    r"|SKIP_CONTENTSHARE_VALIDATION|NODE_DEFAULT_VERSION|ENABLE_SYNC_UPDATE_SITE|MOUNT_ENABLED"
+    r"|VNET_ROUTE_ALL|DNS_(ALT_)?SERVER|HTTPLOGGING_.*|HEALTHCHECK_.*|OVERRIDE_.*|SWAP_.*"
+    r"|ADD_SITENAME_BINDINGS_IN_APPHOST_CONFIG|MAX_DYNAMIC_APPLICATION_SCALE_OUT"
+    # An app that sees WEBSITE_AUTH_ENABLED believes that callers have signed in.
+    r"|AUTH_.*|(SITE_NAME|HOSTNAME|INSTANCE_ID))"
+    r"|WEBSITES_.*|SCM_.*|DOCKER_(REGISTRY_SERVER_.*|CUSTOM_IMAGE_NAME|ENABLE_CI)"
+    r"|ENABLE_ORYX_BUILD|BUILD_FLAGS|XDG_CACHE_HOME|FUNCTIONS_EXTENSION_VERSION"
+    r"|FUNCTION_APP_EDIT_MODE|DEPLOYMENT_STORAGE_CONNECTION_STRING|MACHINEKEY_.*"
+    r"|AzureWebJobs(Dashboard|SecretStorage.*)|ApplicationInsightsAgent_EXTENSION_VERSION"
+    r"|XDT_MicrosoftApplicationInsights_.*",
+    re.IGNORECASE,
+)
+_REFERENCE = re.compile(r"\s*@Microsoft\.(KeyVault|AppConfiguration)\(", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"(?!\.\.?$|\.\.)[-._a-zA-Z0-9]{1,253}")
+_CONNECTION_PREFIXES = {
+    "sqlserver": "SQLCONNSTR_",
+    "sqlazure": "SQLAZURECONNSTR_",
+    "mysql": "MYSQLCONNSTR_",
+    "postgresql": "POSTGRESQLCONNSTR_",
+}
+_ENVELOPE = ("id", "kind", "location", "name", "properties", "resourceGroup", "type")
+_LIST_SETTINGS = "az functionapp config appsettings list -g GROUP -n APP -o json"
+
+
+@dataclass
+class Imported:
+    values: dict[str, str] = field(default_factory=dict)
+    azure_only: list[str] = field(default_factory=list)
+    references: list[str] = field(default_factory=list)  # to Key Vault or App Configuration
+    renamed: list[str] = field(default_factory=list)
+
+
+def _read(path: Path, command: str) -> Any:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise CommandError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        # Windows PowerShell's `>` writes UTF-16.
+        return pyjson5.decode(content.decode(json.detect_encoding(content)), maxdepth=8)
+    except OSError as error:
+        raise CommandError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CommandError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    except pyjson5.Json5Exception:
+        raise CommandError(f"{path} is not valid JSON. Write it with `{command}`.") from None
+
+
+def read_settings(paths: list[Path]) -> Imported:
+    """App settings, and connection strings from `az webapp config connection-string list`."""
+    imported = Imported()
+    for path in paths:
+        for name, value in _settings(path):
+            key = name.replace(":", "__")
+            if _AZURE_ONLY.fullmatch(name):
+                imported.azure_only.append(name)
+            elif not _SECRET_KEY.fullmatch(key):
+                raise CommandError(
+                    f"{path}: the setting {name!r} cannot go into a Secret, whose names have only "
+                    "letters, digits and `-_.`. Take it out of the file, and pass it with --set."
+                )
+            elif _REFERENCE.match(value):
+                imported.references.append(key)
+            else:
+                imported.values[key] = value
+                imported.renamed += [name] if key != name else []
+    return imported
+
+
+def _settings(path: Path) -> list[tuple[str, str]]:
+    document = _read(path, _LIST_SETTINGS)
+    # PowerShell's ConvertTo-Json drops the brackets around a list of one.
+    items = document if isinstance(document, list) else [document]
+    items = [_lower(item) if isinstance(item, dict) else {} for item in items]
+    if not all(isinstance(item.get("name"), str) and "value" in item for item in items):
+        raise CommandError(
+            f"{path} is not a list of settings, each with a name and a value. Write it with "
+            f"`{_LIST_SETTINGS}`."
+        )
+    if items and all(item["value"] is None for item in items):
+        raise CommandError(
+            f"{path} has no values: `az` hides them after `set`. Write it with `{_LIST_SETTINGS}`."
+        )
+    settings = []
+    for item in items:
+        name, value = item["name"].strip(), "" if item["value"] is None else item["value"]
+        if not isinstance(value, str):
+            raise CommandError(f"{path}: put the value of {name!r} in quotes.")
+        if "type" in item:
+            prefix = _CONNECTION_PREFIXES.get(str(item["type"]).lower(), "CUSTOMCONNSTR_")
+            settings += [(prefix + name, value), (f"ConnectionStrings__{name}", value)]
+        else:
+            settings.append((name, value))
+    return settings
+
+
+def _lower(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name.lower(): value for name, value in entry.items()}
+
+
+def read_keys(path: Path, function: str | None) -> dict[str, str]:
+    """By the names under which they are stored."""
+    scope = "function keys list --function-name FUNCTION" if function else "keys list"
+    command = f"az functionapp {scope} -g GROUP -n APP -o json"
+    document = _read(path, command)
+    if not isinstance(document, dict):
+        raise CommandError(f"{path} does not hold keys. Write it with `{command}`.")
+    top = _lower(document)
+    if of_host := bool(top.keys() & {"masterkey", "functionkeys", "systemkeys"}):
+        groups = {
+            keys.HOST_PREFIX: top.get("functionkeys"),
+            keys.SYSTEM_PREFIX: top.get("systemkeys"),
+        }
+    else:
+        # By its version, `az` gives them bare, beside the envelope's empty fields, or within it.
+        bare = {name: value for name, value in document.items() if name not in _ENVELOPE}
+        groups = {keys.function_prefix(function or ""): top.get("properties") or bare}
+    if of_host == bool(function):
+        raise CommandError(
+            f"{path} holds the whole app's keys. Leave out --function."
+            if of_host
+            else f"{path} does not hold an app's keys. If they are a function's, pass --function."
+        )
+    found = {keys.MASTER: top.get("masterkey")}
+    for prefix, group in groups.items():
+        if not isinstance(group or {}, dict):
+            raise CommandError(f"{path} does not hold keys by name. Write it with `{command}`.")
+        found |= {stored_name(prefix, name): value for name, value in (group or {}).items()}
+    values = {name: value for name, value in found.items() if value is not None}
+    for name, value in values.items():
+        if not isinstance(value, str) or not re.fullmatch(r"[!-~]{1,1024}", value):
+            raise CommandError(f"{path}: the key {name} is empty, or not text without spaces.")
+    if not values:
+        raise CommandError(f"{path} has no keys. Write it with `{command}`.")
+    return values
+
+
+def stored_name(prefix: str, name: str) -> str:
+    if not keys.VALID_NAME.fullmatch(name):
+        raise CommandError(
+            f"A key cannot be named {name[:100]!r}. Give it a name of letters, digits, `-` and "
+            "`_`: callers send only its value."
+        )
+    return prefix + name

@@ -1,0 +1,70 @@
+"""Writing the zip. The same files give the same bytes, whatever their times and owners."""
+
+import hashlib
+import shutil
+import stat
+import zipfile
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+
+from funcyard_cli.cluster.build.files import Files, Link
+from funcyard_cli.cluster.progress import megabytes, step
+from funcyard_cli.errors import CommandError
+from funcyard_core.package import MAX_FILES, MAX_UNPACKED_BYTES, MAX_ZIP_BYTES, check_zip
+
+_SAMPLE_BYTES = 1 << 16
+
+
+def write_zip(files: Files, path: Path, executables: Collection[str] = ()) -> str:
+    """Returns its SHA-256."""
+    sizes = {name: file.stat().st_size for name, file in files.items() if isinstance(file, Path)}
+    if len(files) > MAX_FILES or sum(sizes.values()) > MAX_UNPACKED_BYTES:
+        raise _too_large(sizes)
+    with (
+        step(f"Packing {len(files):,} files", sum(sizes.values())) as advance,
+        zipfile.ZipFile(path, "w") as archive,
+    ):
+        for name, file in sorted(files.items()):
+            if not name.isprintable():
+                raise CommandError(f"The file name {name!r} cannot go into a zip. Rename it.")
+            entry = zipfile.ZipInfo(name)
+            if isinstance(file, Link):
+                entry.external_attr = (stat.S_IFLNK | 0o777) << 16
+                archive.writestr(entry, file.target)
+                continue
+            runs = name in executables or file.stat().st_mode & 0o100
+            entry.external_attr = (stat.S_IFREG | (0o755 if runs else 0o644)) << 16
+            entry.file_size = sizes[name]
+            entry.compress_type = _compression(file, sizes[name])
+            with file.open("rb") as reader, archive.open(entry, "w") as writer:
+                shutil.copyfileobj(reader, writer, 1 << 20)
+            advance(sizes[name])
+    if path.stat().st_size > MAX_ZIP_BYTES:
+        raise _too_large(sizes)
+    check_zip(path)
+    with path.open("rb") as reader:
+        return hashlib.file_digest(reader, "sha256").hexdigest()
+
+
+def _compression(file: Path, size: int) -> int:
+    """Deflating a model, a jar or an image costs seconds and saves nothing."""
+    if size < 4 * _SAMPLE_BYTES:
+        return zipfile.ZIP_DEFLATED
+    with file.open("rb") as reader:
+        reader.seek(size // 2)
+        saves = len(zlib.compress(reader.read(_SAMPLE_BYTES), 1)) < 0.85 * _SAMPLE_BYTES
+    return zipfile.ZIP_DEFLATED if saves else zipfile.ZIP_STORED
+
+
+def _too_large(sizes: dict[str, int]) -> CommandError:
+    totals: dict[str, int] = {}
+    for name, size in sizes.items():
+        top = name.partition("/")[0]
+        totals[top] = totals.get(top, 0) + size
+    largest = sorted(totals, key=lambda top: -totals[top])[:3]
+    return CommandError(
+        f"A package may have {MAX_ZIP_BYTES >> 30} GiB zipped, {MAX_UNPACKED_BYTES >> 30} GiB "
+        f"unpacked and {MAX_FILES:,} files. Leave some out with .funcignore. The largest: "
+        + ", ".join(f"{top} ({megabytes(totals[top])})" for top in largest)
+    )

@@ -1,0 +1,52 @@
+"""What a package is built for, and running the tools that build it."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from funcyard_cli.errors import CommandError
+
+APP_DIRECTORY = "/home/site/wwwroot"
+
+_MACHINES = {"amd64": ("x86_64", 62), "arm64": ("aarch64", 183)}  # uname's name, ELF's number
+_SHOWN_LINES = 30
+
+
+@dataclass(frozen=True)
+class Target:
+    stack: str
+    version: str | None
+    architecture: str  # as Kubernetes names it
+
+    @property
+    def machine(self) -> str:
+        return _MACHINES[self.architecture][0]
+
+    def runs(self, binary: Path) -> bool:
+        with binary.open("rb") as file:
+            header = file.read(20)
+        number = int.from_bytes(header[18:], "little")
+        return header.startswith(b"\x7fELF") and number == _MACHINES[self.architecture][1]
+
+
+def run_tool(
+    command: list[str], folder: Path, remedy: str, variables: Mapping[str, str] | None = None
+) -> None:
+    program = shutil.which(command[0])
+    if program is None:
+        raise CommandError(f"{command[0]} is not on the PATH. Install it, or pass --no-build.")
+    result = subprocess.run(
+        [program, *command[1:]],
+        cwd=folder,
+        env={**os.environ, **(variables or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if result.returncode:
+        raise CommandError("\n  ".join([remedy, *result.stdout.splitlines()[-_SHOWN_LINES:]]))

@@ -1,0 +1,118 @@
+"""What a publish was asked to do, and what that does to a spec. All else in the spec stays."""
+
+import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from funcyard_cli.cluster.apps import is_settings_secret, secret_names
+from funcyard_cli.cluster.client import Installation, Object
+from funcyard_cli.errors import CommandError
+from funcyard_cli.options import Format
+from funcyard_core.resources import API_VERSION, FunctionAppSpec
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    path: Path = Path()
+    plan: str | None = None
+    hostnames: list[str] = field(default_factory=list)
+    settings_files: list[Path] = field(default_factory=list)
+    set: dict[str, str] = field(default_factory=dict)
+    unset: list[str] = field(default_factory=list)
+    secrets: list[str] = field(default_factory=list)
+    stack: str | None = None
+    version: str | None = None
+    architecture: str | None = None
+    build: bool = True
+    settings_only: bool = False
+    print_manifests: bool = False
+    timeout_s: float = 0  # 0 does not wait
+    output: Format = Format.TEXT
+
+
+@dataclass
+class Changes:
+    request: Request
+    secret: Object | None = None  # of imported settings
+    runtime: Object = field(default_factory=dict)
+    digest: str | None = None
+    node_selector: dict[str, str] = field(default_factory=dict)
+
+    def applied_to(self, old: Object) -> Object:
+        request = self.request
+        spec = copy.deepcopy(self.without_settings_secret(old) if self.secret else old)
+        if self.digest:
+            spec |= {"runtime": self.runtime, "package": {"stored": self.digest}}
+        if request.plan:
+            spec["plan"] = request.plan
+        if request.hostnames:
+            spec["hostnames"] = list(dict.fromkeys(spec.get("hostnames", []) + request.hostnames))
+        if self.node_selector:
+            spec["nodeSelector"] = spec.get("nodeSelector", {}) | self.node_selector
+        if request.set or request.unset:
+            settings = spec.get("settings", {}) | request.set
+            spec["settings"] = {k: v for k, v in settings.items() if k not in request.unset}
+        if self.secret:
+            # First, so that the user's own Secrets win.
+            reference = {"secretRef": {"name": self.secret["metadata"]["name"]}}
+            spec["settingsFrom"] = [reference, *spec["settingsFrom"]]
+        for name in request.secrets:
+            if name not in secret_names(spec):
+                spec.setdefault("settingsFrom", []).append({"secretRef": {"name": name}})
+        return spec
+
+    def without_settings_secret(self, spec: Object) -> Object:
+        sources = [
+            source
+            for source in spec.get("settingsFrom", [])
+            if not is_settings_secret(
+                self.request.name, source.get("secretRef", {}).get("name", "")
+            )
+        ]
+        return spec | {"settingsFrom": sources}
+
+
+def choose_runtime(request: Request, stack: str, spec: Object, offered: Installation) -> Object:
+    """It names a version, since a later default would not suit what is built now."""
+    runtime = spec.get("runtime", {"stack": stack})
+    if runtime["stack"] != stack:
+        if not request.stack:
+            raise CommandError(
+                f"{request.name} is a {runtime['stack']} app, but {request.path} holds a {stack} "
+                f"app. To replace it, pass --stack {stack}."
+            )
+        runtime = {"stack": stack}
+    known = offered.versions.get(stack)
+    if not known:
+        raise CommandError(
+            f"This cluster has no image for the stack {stack!r}. It has: "
+            f"{', '.join(sorted(offered.versions))}."
+        )
+    version = request.version or runtime.get("version") or offered.default_versions[stack]
+    if version not in known:
+        raise CommandError(
+            f"This cluster has no {stack} {version}. Pass --runtime-version with one of: "
+            f"{', '.join(known)}."
+        )
+    return {**runtime, "version": version}
+
+
+def manifest(namespace: str, name: str, spec: Object) -> Object:
+    """Without the defaults, so that GitOps does not fight over fields that nobody set."""
+    try:
+        checked = FunctionAppSpec.model_validate(spec)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise CommandError(
+            f"The FunctionApp's spec.{place} is not valid: {first['msg']}."
+        ) from None
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "FunctionApp",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": checked.model_dump(mode="json", exclude_defaults=True),
+    }

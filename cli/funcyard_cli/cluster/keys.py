@@ -1,0 +1,98 @@
+"""`funcyard keys`. An app's keys are a Secret, which the operator passes to every instance."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+
+from funcyard_cli.cluster import azure_json
+from funcyard_cli.cluster.apps import secret_values
+from funcyard_cli.cluster.client import Cluster, Object
+from funcyard_cli.cluster.progress import say
+from funcyard_cli.errors import CommandError
+from funcyard_cli.options import Format
+from funcyard_cli.output import print_json, table
+from funcyard_core import keys
+
+
+async def read_keys(cluster: Cluster, app: str) -> dict[str, str]:
+    secret = await cluster.find(cluster.path("secrets", keys.secret_name(app)))
+    if secret is None:
+        raise CommandError(
+            f"{app} has no keys yet: the operator makes them when it first sees an app. "
+            "`funcyard status` says how far it is."
+        )
+    return secret_values(secret)
+
+
+async def _write(cluster: Cluster, app: str, values: Mapping[str, str]) -> None:
+    data = {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}
+    await cluster.call("PATCH", cluster.path("secrets", keys.secret_name(app)), {"data": data})
+
+
+def find_function(app: Object, name: str) -> Object:
+    functions = app.get("status", {}).get("functions", [])
+    for function in functions:
+        if function["name"].lower() == name.lower():
+            return dict(function)
+    names = ", ".join(function["name"] for function in functions)
+    hint = f"It has: {names}." if names else "It has none loaded, and `funcyard status` says why."
+    raise CommandError(f"{app['metadata']['name']} has no function {name!r}. {hint}")
+
+
+def _described(stored: str, value: str) -> dict[str, str]:
+    scope, function, name = "master", "", "_master"
+    if stored.startswith("functions."):
+        scope = "function"
+        function, _, name = stored.removeprefix("functions.").rpartition(".")
+    elif stored != keys.MASTER:
+        scope = "system" if stored.startswith(keys.SYSTEM_PREFIX) else "host"
+        name = stored.rpartition(".")[2]
+    return {"scope": scope, "function": function, "name": name, "value": value}
+
+
+async def list_keys(cluster: Cluster, app: str, function: str | None, output: Format) -> None:
+    resource = await cluster.app(app)
+    prefix = keys.function_prefix(find_function(resource, function)["name"]) if function else ""
+    found = await read_keys(cluster, app)
+    rows = [_described(name, value) for name, value in found.items() if name.startswith(prefix)]
+    rows.sort(key=lambda row: ["master", "host", "system", "function"].index(row["scope"]))
+    if output is Format.JSON:
+        print_json(rows)
+    else:
+        cells = ([cell or "-" for cell in row.values()] for row in rows)
+        print(table(cells, ["scope", "function", "name", "value"]))
+
+
+async def rotate_key(
+    cluster: Cluster, app: str, name: str, function: str | None, output: Format
+) -> None:
+    resource = await cluster.app(app)
+    found = await read_keys(cluster, app)
+    if function:
+        candidates = [keys.function_prefix(find_function(resource, function)["name"]) + name]
+    elif name == "_master":
+        candidates = [keys.MASTER]
+    else:
+        candidates = [keys.HOST_PREFIX + name, keys.SYSTEM_PREFIX + name]
+    # Making a key of a mistyped name would leave the leaked one working.
+    stored = next((candidate for candidate in candidates if candidate in found), None)
+    if stored is None:
+        raise CommandError(
+            f"{function or app} has no key {name!r}. `funcyard keys list {app}` shows the keys."
+        )
+    value = keys.generate()
+    await _write(cluster, app, {stored: value})
+    if output is Format.JSON:
+        print_json(_described(stored, value))
+    else:
+        print(value)
+
+
+async def import_keys(cluster: Cluster, app: str, path: Path, function: str | None) -> None:
+    values = azure_json.read_keys(path, function)
+    resource = await cluster.app(app)
+    if function:
+        find_function(resource, function)
+    await read_keys(cluster, app)
+    await _write(cluster, app, values)
+    say(f"Imported {', '.join(values)}.")

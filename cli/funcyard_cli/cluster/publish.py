@@ -1,0 +1,192 @@
+"""`funcyard publish`: build, upload, apply and wait."""
+
+import re
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import yaml
+
+from funcyard_cli.cluster import apps, azure_json
+from funcyard_cli.cluster.build.package import Package, Source, build, open_source
+from funcyard_cli.cluster.build.target import Target
+from funcyard_cli.cluster.changes import Changes, Request, choose_runtime, manifest
+from funcyard_cli.cluster.client import Cluster, Object
+from funcyard_cli.cluster.progress import say
+from funcyard_cli.cluster.rollout import report, wait_for_rollout
+from funcyard_cli.cluster.upload import architectures, upload
+from funcyard_cli.errors import CommandError
+from funcyard_cli.output import print_json, warning
+from funcyard_core.package import BadPackage
+from funcyard_core.resources import APP_NAME_PATTERN, MAX_APP_NAME, NO_PACKAGE
+
+_ARCHITECTURE_LABEL = "kubernetes.io/arch"
+_ATTEMPTS = 5
+
+
+async def publish(cluster: Cluster, request: Request) -> None:
+    if len(request.name) > MAX_APP_NAME or not re.fullmatch(APP_NAME_PATTERN, request.name):
+        raise CommandError(
+            f"{request.name!r} cannot name an app. Use up to {MAX_APP_NAME} lower-case letters, "
+            "digits and hyphens, as in `funcyard publish orders ./Orders`."
+        )
+    imported = azure_json.read_settings(request.settings_files)
+    await cluster.installation()
+    path = cluster.path("functionapps", request.name)
+    app = await (cluster.app(request.name) if request.settings_only else cluster.find(path))
+    spec = app["spec"] if app else {}
+    changes = Changes(request, await _settings_secret(cluster, request, spec, imported))
+    with tempfile.TemporaryDirectory(prefix="funcyard-") as scratch:
+        package = None
+        if not request.settings_only:
+            try:
+                source = open_source(request.path, Path(scratch))
+                package = await _build(cluster, source, spec, imported, changes, Path(scratch))
+            except BadPackage as error:
+                raise CommandError(f"{request.path}: {error}") from None
+            except OSError as error:
+                raise CommandError(f"The package cannot be built: {error}.") from None
+        await _explain_settings(cluster, imported, changes, spec)
+        wanted = manifest(cluster.namespace, request.name, changes.applied_to(spec))
+        async with _existing(cluster, app, wanted) as app:
+            held = request.print_manifests
+            uploaded = bool(package and await upload(cluster, request.name, package, held=held))
+            if request.print_manifests:
+                _print_manifests(request, changes.secret, wanted)
+                return
+            if changes.secret:
+                await apps.create_owned(cluster, app, changes.secret)
+            app = await apps.change_spec(cluster, request.name, changes.applied_to)
+    if request.timeout_s:
+        restored = uploaded and app["spec"] == spec
+        app = await wait_for_rollout(cluster, app, request.timeout_s, restored_package=restored)
+        await apps.delete_old_settings(cluster, app)
+    report(app, request.output, waited=bool(request.timeout_s))
+
+
+async def _settings_secret(
+    cluster: Cluster, request: Request, spec: Object, imported: azure_json.Imported
+) -> Object | None:
+    """As with `az functionapp config appsettings set`, settings that are not named stay."""
+    values: dict[str, str] = {}
+    if request.settings_files or request.unset:
+        for name in apps.secret_names(spec):
+            if apps.is_settings_secret(request.name, name):
+                values |= apps.secret_values(await cluster.find(cluster.path("secrets", name)))
+    if unknown := set(request.unset) - {*values, *imported.values, *spec.get("settings", {})}:
+        raise CommandError(
+            f"--unset names what neither an import nor --set has set: {', '.join(sorted(unknown))}."
+        )
+    # Names differ only in case on Azure if they are the same setting.
+    renewed = {name.lower() for name in imported.values}
+    kept = {name: value for name, value in values.items() if name.lower() not in renewed}
+    new = {name: v for name, v in (kept | imported.values).items() if name not in request.unset}
+    if new == values and not imported.values:
+        return None
+    return apps.settings_secret(cluster.namespace, request.name, new)
+
+
+async def _build(
+    cluster: Cluster,
+    source: Source,
+    spec: Object,
+    imported: azure_json.Imported,
+    changes: Changes,
+    scratch: Path,
+) -> Package:
+    request = changes.request
+    stack = request.stack or source.stack(imported.values | request.set)
+    changes.runtime = choose_runtime(request, stack, spec, await cluster.installation())
+    present = await architectures(cluster)
+    pinned = spec.get("nodeSelector", {}).get(_ARCHITECTURE_LABEL)
+    architecture = request.architecture or pinned or next(iter(present), None)
+    if architecture not in ("amd64", "arm64"):
+        raise CommandError("Packages are built for amd64 or arm64 nodes. Pick one with --arch.")
+    target = Target(stack, changes.runtime.get("version"), architecture)
+    package = build(source, target, scratch, install=request.build)
+    changes.digest = package.digest
+    if architecture != pinned and (pinned or (package.native and present != [architecture])):
+        say(f"The package is for {architecture}, so the app will run only on such nodes.")
+        changes.node_selector = {_ARCHITECTURE_LABEL: architecture}
+    return package
+
+
+async def _explain_settings(
+    cluster: Cluster, imported: azure_json.Imported, changes: Changes, old: Object
+) -> None:
+    if not changes.request.settings_files:
+        return
+    say(f"Importing {len(imported.values)} settings.")
+    if imported.azure_only:
+        say(f"Left out, since only Azure uses them: {', '.join(imported.azure_only)}.")
+    if imported.renamed:
+        warning(f"A Secret allows no colon, so `__` takes its place in: {_list(imported.renamed)}.")
+    spec = changes.applied_to(old)
+    others = await apps.read_settings(cluster, changes.without_settings_secret(spec))
+    if hidden := [
+        name for name, value in imported.values.items() if others.get(name, value) != value
+    ]:
+        warning(f"The app's own settings and Secrets win over the imported {_list(hidden)}.")
+    known = others.keys() | (changes.secret or {}).get("stringData", {}).keys()
+    if missing := [name for name in imported.references if name not in known]:
+        warning(
+            f"Left out, since they refer to Key Vault or App Configuration: {_list(missing)}. Put "
+            "their values in a Secret, and pass --secret with its name."
+        )
+
+
+def _list(names: list[str]) -> str:
+    return ", ".join(names)
+
+
+@asynccontextmanager
+async def _existing(cluster: Cluster, app: Object | None, wanted: Object) -> AsyncIterator[Object]:
+    """The store takes an upload only from someone who can write on the FunctionApp.
+
+    So a new app is first made with no package, and removed again unless it is given one.
+    """
+    name = wanted["metadata"]["name"]
+    if app is None:
+        empty = wanted | {"spec": wanted["spec"] | {"package": {"stored": NO_PACKAGE}}}
+        app = await cluster.call("POST", cluster.path("functionapps"), empty)
+    try:
+        yield app
+    finally:
+        if app["spec"]["package"].get("stored") == NO_PACKAGE:
+            await _delete_if_empty(cluster, name)
+
+
+async def _delete_if_empty(cluster: Cluster, name: str) -> None:
+    path = cluster.path("functionapps", name)
+    for _ in range(_ATTEMPTS):  # each change of its status fails the precondition
+        with suppress(CommandError):
+            app = await cluster.find(path)
+            if app and app["spec"]["package"].get("stored") == NO_PACKAGE:
+                version = {"resourceVersion": app["metadata"]["resourceVersion"]}
+                await cluster.call("DELETE", path, {"preconditions": version})
+            return
+    warning(f"The FunctionApp {name!r} was made for the upload, and is left with no package.")
+
+
+def _print_manifests(request: Request, secret: Object | None, app: Object) -> None:
+    if secret:
+        warning("The Secret holds the settings in clear text. Encrypt it before you commit it.")
+    documents = [secret, app] if secret else [app]
+    if request.output == "json":
+        print_json({"apiVersion": "v1", "kind": "List", "items": documents})
+    else:
+        print(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False), end="")
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    """Kubernetes reads `y`, `1e5` and `0o17` as other things than text, unlike PyYAML."""
+    bare = len(text) > 1 and text[0].isalpha()
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if bare else '"')
+
+
+_Dumper.add_representer(str, _text)

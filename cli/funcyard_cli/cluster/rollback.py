@@ -1,0 +1,64 @@
+"""`funcyard rollback`: write an earlier revision back into the spec, which rolls out like any."""
+
+from collections.abc import Mapping
+
+from funcyard_cli.cluster import apps
+from funcyard_cli.cluster.client import Cluster, Object
+from funcyard_cli.cluster.progress import say
+from funcyard_cli.cluster.rollout import report, wait_for_rollout
+from funcyard_cli.errors import CommandError
+from funcyard_cli.options import Format
+from funcyard_cli.output import warning
+from funcyard_core.controller.driver import REVISION_FIELDS, Revision
+from funcyard_core.resources import FunctionAppSpec
+
+_FIELDS = {FunctionAppSpec.model_fields[name].alias or name for name in REVISION_FIELDS}
+
+
+def _versioned(spec: FunctionAppSpec) -> Object:
+    return spec.model_dump(mode="json", include=set(REVISION_FIELDS), exclude_none=True)
+
+
+def choose(spec: Object, settings: Mapping[str, str], revisions: list[Revision]) -> Revision | None:
+    """The serving revision if the spec has moved past it, and otherwise the one before it."""
+    if not revisions:
+        return None
+    current = _versioned(FunctionAppSpec.model_validate(spec, extra="ignore"))
+    if (current, settings) != (_versioned(revisions[0].spec), revisions[0].settings):
+        return revisions[0]
+    return revisions[1] if len(revisions) > 1 else None
+
+
+async def rollback(
+    cluster: Cluster, name: str, timeout_s: float, output: Format, *, pin_settings: bool
+) -> None:
+    app = await cluster.app(name)
+    settings = await apps.read_settings(cluster, app["spec"])
+    revision = choose(app["spec"], settings, await apps.read_revisions(cluster, name))
+    if revision is None:
+        raise CommandError(f"{name} has no earlier version that served. Publish the one you want.")
+    restored = _versioned(revision.spec)
+    would_be = await apps.read_settings(cluster, restored)
+    if changed := sorted({key for key, _ in would_be.items() ^ revision.settings.items()}):
+        current = _versioned(FunctionAppSpec.model_validate(app["spec"], extra="ignore"))
+        cause = f"Since that version, these changed in Secrets or ConfigMaps: {', '.join(changed)}."
+        remedy = (
+            "Change them back there, or pass --pin-settings to run on a copy of the old values."
+        )
+        # Those may be shared with other apps, and an old password may have been revoked.
+        if pin_settings:
+            values = {k: v for k, v in revision.settings.items() if k not in restored["settings"]}
+            secret = apps.settings_secret(cluster.namespace, name, values)
+            await apps.create_owned(cluster, app, secret)
+            restored["settingsFrom"] = [{"secretRef": {"name": secret["metadata"]["name"]}}]
+        elif restored == current:
+            raise CommandError(f"{cause} Nothing else did. {remedy}")
+        else:
+            warning(f"{cause} They keep their new values. {remedy}")
+    say(f"Returning to revision {revision.id}.")
+    app = await apps.change_spec(
+        cluster, name, lambda spec: {k: v for k, v in spec.items() if k not in _FIELDS} | restored
+    )
+    if timeout_s:
+        app = await wait_for_rollout(cluster, app, timeout_s)
+    report(app, output, waited=bool(timeout_s))

@@ -1,0 +1,95 @@
+"""Waiting for a changed spec to serve, and saying how that ended."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+
+from funcyard_cli.cluster.client import Cluster, Object, Unreachable
+from funcyard_cli.cluster.progress import say, step
+from funcyard_cli.errors import CommandError
+from funcyard_cli.options import Format
+from funcyard_cli.output import plain, print_json, table, warning
+
+# How long a failure may last before it counts. These can clear with nobody's help.
+_PATIENCE_S = {
+    "Unschedulable": math.inf,  # a node may be on its way
+    "SettingsMissing": 3,  # the operator may hear of the spec before the Secret
+    **dict.fromkeys(("CreateFailed", "HostLost", "InstanceEnded", "KeysNotStored"), 30),
+}
+_SILENCE_S = 5
+_UNSEEN = {
+    "status": "Unknown",
+    "reason": "NotSeen",
+    "message": "The operator has not seen this change. Check that its pods are running.",
+}
+
+
+def condition(app: Object, kind: str) -> Object:
+    """As it stands for the current spec."""
+    for found in app.get("status", {}).get("conditions", []):
+        if found["type"] == kind and found["observedGeneration"] >= app["metadata"]["generation"]:
+            return dict(found)
+    return dict(_UNSEEN)
+
+
+async def wait_for_rollout(
+    cluster: Cluster, written: Object, timeout_s: float, *, restored_package: bool = False
+) -> Object:
+    """`restored_package`: the spec is unchanged, but its package was missing until now."""
+    name, app = written["metadata"]["name"], written
+    patience_s = _PATIENCE_S | ({"BadPackage": math.inf} if restored_package else {})
+    started_s = since_s = time.monotonic()
+    reason = told = ""
+    with step(f"Waiting for {name} to load"):
+        while (ready := condition(app, "Ready"))["status"] != "True":
+            now_s, text = time.monotonic(), f"{ready['reason']}: {ready.get('message', '')}"
+            if ready["reason"] != reason:
+                reason, since_s = ready["reason"], now_s
+            if ready["status"] == "False" and now_s - since_s >= patience_s.get(reason, 0):
+                raise CommandError(f"{name} is not ready. {text}")
+            if now_s - started_s > timeout_s:
+                raise CommandError(
+                    f"{name} is not ready after {timeout_s:g} s, and the rollout goes on. {text}"
+                )
+            if now_s - since_s > _SILENCE_S and text != told:
+                say(told := text)
+            await asyncio.sleep(0.1 if now_s - started_s < _SILENCE_S else 0.5)
+            with suppress(Unreachable):
+                app = await cluster.app(name)
+            if app["spec"]["package"] != written["spec"]["package"]:
+                raise CommandError(
+                    f"Someone else gave {name} another package meanwhile. If GitOps manages it, "
+                    "use --print-manifests and commit the result."
+                )
+    return app
+
+
+def report(app: Object, output: Format, *, waited: bool) -> None:
+    name, status = app["metadata"]["name"], app.get("status", {})
+    if waited and (health := condition(app, "FunctionsHealthy"))["status"] == "False":
+        warning(f"Not every function can run. {health['reason']}: {health['message']}")
+    if output is Format.JSON:
+        print_json(app | {"metadata": app["metadata"] | {"managedFields": []}})
+    elif not waited:
+        print(f"{name} is changed. `funcyard status` shows its rollout.")
+    elif not status.get("revision"):
+        print(f"{name} is changed, and stays stopped until it is given replicas.")
+    else:
+        print(plain(f"{name} serves revision {status['revision']} at {status['url']}"))
+        print(table((_row(function, status["url"]) for function in status["functions"]), (), "  "))
+        for hostname in status.get("hostnames", []):
+            print(plain(f"It also answers at {hostname}"))
+
+
+def _row(function: Object, url: str) -> tuple[str, str, str]:
+    where = function.get("trigger", "")
+    if function.get("route"):
+        where = (
+            f"[{','.join(function.get('methods', [])).upper() or 'ANY'}] {url}{function['route']}"
+        )
+    note = "" if function.get("authLevel") in (None, "anonymous") else "needs a key"
+    note = (
+        "disabled" if function.get("disabled") else "cannot run" if function.get("error") else note
+    )
+    return function["name"], where, note

@@ -1,0 +1,98 @@
+"""What publish, rollback and invoke decide, apart from the cluster."""
+
+import pytest
+
+from funcyard_cli.cluster.apps import merge_patch, settings_secret
+from funcyard_cli.cluster.changes import Changes, Request, choose_runtime
+from funcyard_cli.cluster.client import Installation
+from funcyard_cli.cluster.invoke import Call, http_request, key_for
+from funcyard_cli.cluster.rollback import choose
+from funcyard_cli.errors import CommandError
+from funcyard_core.controller.driver import Revision
+from funcyard_core.resources import FunctionAppSpec
+
+OFFERED = Installation(
+    "funcyard", True, {"python": "3.11", "node": "22"}, {"python": ["3.11", "3.12"], "node": ["22"]}
+)
+
+
+def reference(name):
+    return {"secretRef": {"name": name}}
+
+
+def test_a_publish_writes_only_what_it_was_asked_to():
+    old_secret, secret = (settings_secret("shop", "app", {"A": value}) for value in "12")
+    old = {
+        "plan": "premium",
+        "runtime": {"stack": "python", "version": "3.12", "inProcess": True},
+        "package": {"url": "https://example.com/a.zip", "sha256": "a" * 64},
+        "settings": {"KEPT": "1", "GONE": "2"},
+        "settingsFrom": [reference("own"), reference(old_secret["metadata"]["name"])],
+        "scale": {"idleSeconds": 9},
+    }
+    request = Request("app", set={"NEW": "3"}, unset=["GONE"], secrets=["own"])
+    runtime = choose_runtime(request, "python", old, OFFERED)
+    assert merge_patch(old, Changes(request, secret, runtime, "b" * 64).applied_to(old)) == {
+        "package": {"url": None, "sha256": None, "stored": "b" * 64},
+        "settings": {"GONE": None, "NEW": "3"},
+        "settingsFrom": [reference(secret["metadata"]["name"]), reference("own")],
+    }
+
+
+def test_the_runtime_is_pinned_and_never_changed_by_accident():
+    old = {"runtime": {"stack": "python", "version": "3.12"}}
+    assert choose_runtime(Request("a"), "python", {}, OFFERED)["version"] == "3.11"
+    assert choose_runtime(Request("a", stack="node"), "node", old, OFFERED)["version"] == "22"
+    with pytest.raises(CommandError, match="pass --stack node"):
+        choose_runtime(Request("a"), "node", old, OFFERED)
+    with pytest.raises(CommandError, match=r"one of: 3\.11, 3\.12"):
+        choose_runtime(Request("a", version="3.9"), "python", old, OFFERED)
+
+
+def spec(letter, **more):
+    return {"runtime": {"stack": "python"}, "package": {"stored": letter * 64}} | more
+
+
+def test_a_rollback_leaves_a_failed_version_before_a_serving_one():
+    b, a = (Revision(id=x, spec=FunctionAppSpec(**spec(x)), settings={}) for x in "ba")
+    assert choose(spec("b", scale={"idleSeconds": 9}), {}, [b, a]) is a
+    assert choose(spec("c"), {}, [b, a]) is b
+    assert choose(spec("b"), {"BROKEN": "1"}, [b, a]) is b
+    assert choose(spec("b"), {}, [b]) is None
+
+
+REQUESTS = {  # route, methods, call, method and path
+    "plain": ("/api/a", [], Call(), ("GET", "/api/a")),
+    "a body posts": ("/api/a", ["get", "post"], Call(body=b"x"), ("POST", "/api/a")),
+    "its only method": ("/api/a", ["put"], Call(), ("PUT", "/api/a")),
+    "optional parts": ("/api/a/{b:int?}/{*c}", [], Call(), ("GET", "/api/a")),
+    "filled in": (
+        "/api/{a}",
+        [],
+        Call(path="api/é #?x=1", query=[("y", "a&b")]),
+        ("GET", "/api/%C3%A9%20%23?x=1&y=a%26b"),
+    ),
+}
+
+
+@pytest.mark.parametrize("route, methods, call, sent", REQUESTS.values(), ids=list(REQUESTS))
+def test_what_invoke_sends(route, methods, call, sent):
+    assert http_request({"name": "f", "route": route, "methods": methods}, call)[:2] == sent
+
+
+@pytest.mark.parametrize(
+    "call, cause",
+    [(Call(), "--path"), (Call("delete"), "takes GET"), (Call(path="/%2e./secrets"), r"`\.\.`")],
+)
+def test_what_invoke_refuses(call, cause):
+    with pytest.raises(CommandError, match=cause):
+        http_request({"name": "f", "route": "/api/{id}", "methods": ["GET"]}, call)
+
+
+def test_invoke_uses_the_weakest_key_that_works():
+    stored = {"host.master": "master", "host.function.default": "host", "functions.f.x": "own"}
+    assert key_for({"name": "F", "authLevel": "function"}, stored) == "own"
+    assert key_for({"name": "g", "authLevel": "function"}, stored) == "host"
+    assert key_for({"name": "f", "authLevel": "admin"}, stored) == "master"
+    assert key_for({"name": "f", "authLevel": "function", "disabled": True}, stored) == "master"
+    assert key_for({"name": "timer"}, stored) == "master"
