@@ -12,7 +12,7 @@ app = typer.Typer()
 Paths = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[PATH]...",
+        metavar="PATH",
         show_default=False,
         help="App folders or manifests. By default, this folder.",
     ),

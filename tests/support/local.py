@@ -281,9 +281,8 @@ class LocalRun:
         def loaded():
             apps = self.snapshot()["apps"]
             for app in apps:
-                failed = [each["problem"] for each in app["instances"] if each["phase"] == "failed"]
-                faults = self.find_logs(category="funcyard.local", level="Error")
-                assert app["revision"] or not (failed or faults), f"{failed or faults}"
+                faults = [each for each in app["conditions"] if each["status"] == "False"]
+                assert app["revision"] or not faults, faults[0]["message"]
             return apps and all(app["revision"] for app in apps)
 
         self.wait(loaded, "the apps to load", timeout_s, 0.1)

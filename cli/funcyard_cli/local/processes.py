@@ -19,9 +19,8 @@ from pathlib import Path
 from funcyard_cli.local.directories import RUN_PREFIX, runs_directory
 
 _TETHERED = """
-exec 3<&0
-(read -r _ <&3; kill -s KILL 0) >/dev/null &
-exec "$@" </dev/null 2>&1 3<&-
+{ (read -r _ <&3; kill -s KILL 0) >/dev/null & } 3<&0
+exec "$@" </dev/null 2>&1
 """
 _JANITOR = 'read -r _; chmod -R u+w "$0"; rm -rf "$0"'
 _MAX_LINE_BYTES = 1 << 20

@@ -8,7 +8,7 @@ from funcyard_cli.options import Format, Kubeconfig, KubeContext, Namespace, Out
 
 app = typer.Typer()
 
-Name = Annotated[str | None, typer.Argument(metavar="[APP]", help="Only this app.")]
+Name = Annotated[str | None, typer.Argument(metavar="APP", help="Only this app.")]
 Local = Annotated[
     bool | None,
     typer.Option(

@@ -1,0 +1,147 @@
+import json
+import socket
+
+import pytest
+
+from funcyard_cli.check.host_keys import without_effect
+from funcyard_cli.check.report import AppReport, FunctionReport, render
+from tests.support.local import funcyard, resource, user_environment, write_files, write_manifest
+from tests.support.local_apps import ROOT
+
+MIXED = """
+    import azure.functions as func
+
+    print("this is not part of the report")
+    app = func.FunctionApp()
+
+    @app.route(route="ok")
+    def fine(req): ...
+
+    @app.queue_trigger(arg_name="m", queue_name="jobs", connection="Watched")
+    def listens(m): ...
+
+    @app.queue_trigger(arg_name="m", queue_name="jobs", connection="Absent")
+    def unconnected(m): ...
+
+    @app.timer_trigger(arg_name="t", schedule="every day")
+    def untimely(t): ...
+
+    @app.service_bus_queue_trigger(arg_name="m", queue_name="q", connection="Bus")
+    def bus(m): ...
+"""
+UNSUPPORTED = {
+    "eventHubTrigger": "Event Hubs",
+    "kafkaTrigger": "Kafka",
+    "cosmosDBTrigger": "Cosmos DB",
+    "orchestrationTrigger": "Durable Functions",
+}
+
+
+@pytest.fixture(scope="module")
+def storage_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        yield listener
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory, storage_port):
+    home = tmp_path_factory.mktemp("check")
+    endpoint = f"http://127.0.0.1:{storage_port.getsockname()[1]}/a"
+    values = {
+        "Watched": f"AccountName=a;AccountKey=a2V5;QueueEndpoint={endpoint}",
+        "Password": "@Microsoft.KeyVault(SecretUri=hunter2)",
+    }
+    host = {"version": "2.0", "functionTimout": "00:01:00"}
+    declared = {
+        f"{kind}/function.json": {"bindings": [{"type": kind, "name": "m"}]} for kind in UNSUPPORTED
+    }
+    apps = {
+        "mixed": {
+            "function_app.py": MIXED,
+            "host.json": host,
+            "local.settings.json": {"Values": values},
+        },
+        "java": {"app.jar": "", **declared},
+        "in-process": {"local.settings.json": {"Values": {"FUNCTIONS_WORKER_RUNTIME": "dotnet"}}},
+    }
+    spec = {
+        "runtime": {"stack": "python"},
+        "package": {"files": {"function_app.py": "\nimport absent"}},
+        "settings": {"FUNCTIONS_WORKER_PROCESS_COUNT": "11"},
+    }
+    write_manifest(home / "app.yaml", resource("FunctionApp", "inline", spec=spec))
+    for name, files in apps.items():
+        write_files(home / name, files)
+    result = funcyard(
+        "check", *apps, "app.yaml", "-o", "json", cwd=home, env=user_environment(home)
+    )
+    assert result.returncode == 1, result.stderr
+    assert "hunter2" not in result.stdout
+    found = {report["path"]: report for report in json.loads(result.stdout)}
+    assert not any(report["runs"] for report in found.values())
+    return found
+
+
+def errors(report):
+    return {function["name"]: function["error"] for function in report["functions"]}
+
+
+def test_each_function_gets_its_own_verdict(reports):
+    found = errors(reports["mixed"])
+    assert (found["fine"], found["listens"]) == ("", "")
+    assert "Absent" in found["unconnected"]
+    assert "schedule" in found["untimely"]
+    assert "Service Bus" in found["bus"]
+
+
+def test_no_trigger_listens(reports, storage_port):
+    with pytest.raises(BlockingIOError):
+        storage_port.accept()
+
+
+def test_what_has_no_effect_is_a_warning(reports):
+    vault, key = reports["mixed"]["warnings"]
+    assert "Password refers to Key Vault" in vault
+    assert "Did you mean functionTimeout?" in key
+
+
+def test_bindings_are_checked_even_if_no_worker_can_load_the_app(reports):
+    found = errors(reports["java"])
+    assert all(product in found[kind] for kind, product in UNSUPPORTED.items())
+
+
+def test_dotnet_in_process_is_told_to_move(reports):
+    assert "isolated worker model" in reports["in-process"]["errors"][0]
+
+
+def test_a_manifests_settings_and_code_are_checked(reports):
+    count, code = reports["app.yaml"]["errors"]
+    assert "FUNCTIONS_WORKER_PROCESS_COUNT" in count
+    assert "absent" in code
+    assert "function_app.py" in code
+
+
+def test_an_app_that_will_run_is_exit_code_0(tmp_path):
+    result = funcyard("check", cwd=ROOT / "examples/hello", env=user_environment(tmp_path))
+    assert result.returncode == 0, result.stdout
+    assert result.stdout.startswith("hello (python, .): will run")
+
+
+def test_the_text_gives_each_remedy():
+    function = FunctionReport("bus", "serviceBusTrigger", "", [], False, "Move it.")
+    text = render(AppReport("p", "orders", "python", functions=[function]))
+    assert text.splitlines()[::2] == ["orders (python, p): needs changes", "  error: bus: Move it."]
+
+
+HOST_KEYS = {
+    "honoured, in any case": ({"Extensions": {"HTTP": {"routeprefix": ""}}}, None),
+    "ignored": ({"logging": {"applicationInsights": {"a": 1}}}, "applicationInsights is ignored"),
+    "misplaced": ({"queues": {"batchSize": 1}}, "Move it under `extensions`"),
+    "unknown": ({"extensions": {"queues": {"x": 1}}}, "extensions.queues.x is unknown"),
+}
+
+
+@pytest.mark.parametrize("document, text", HOST_KEYS.values(), ids=list(HOST_KEYS))
+def test_host_json_keys(document, text):
+    assert [text in found for found in without_effect(document)] == [True] * bool(text)
