@@ -163,6 +163,8 @@ def _environment(assign: Assign, options: Options, directory: Path) -> dict[str,
         "FUNCTIONS_APPLICATION_DIRECTORY": str(directory),
         "WEBSITE_INSTANCE_ID": options.instance,
     }
+    if arguments := Settings(assign.settings).get("languageWorkers:node:arguments"):
+        facts["NODE_OPTIONS"] = f"{assign.settings.get('NODE_OPTIONS', '')} {arguments}".strip()
     return defaults | assign.settings | facts
 
 

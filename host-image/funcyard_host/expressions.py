@@ -50,6 +50,16 @@ def payload_fields(value: Value) -> dict[str, Any]:
     }
 
 
+def http_metadata(
+    body: bytes, query: dict[str, str], params: dict[str, str], headers: dict[str, str]
+) -> dict[str, Any]:
+    metadata = payload_fields(Value("string", body))
+    merge(metadata, {name: value for name, value in query.items() if name.lower() != "code"})
+    merge(metadata, params)
+    merge(metadata, {"Query": query, "Headers": headers})
+    return metadata
+
+
 def expand(text: str, metadata: Mapping[str, Any], function: str) -> str:
     def fill(match: re.Match[str]) -> str:
         name, form = match[1], match[2]

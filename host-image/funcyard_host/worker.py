@@ -29,7 +29,10 @@ FREE_CRASHES = 3
 CRASH_WINDOW_S = 60
 MAX_BACK_OFF_S = 30
 # A process reads these as it starts, so a placeholder's worker cannot take them later.
-_STARTUP_SETTINGS = ("LD_", "NODE_OPTIONS", "NODE_EXTRA_", "NODE_PATH", "PYTHONPATH", "PYTHONHASH")
+_STARTUP_SETTINGS = (
+    *("LD_", "OPENSSL_CONF", "SSL_CERT_", "PYTHONPATH", "PYTHONHASH"),
+    *("NODE_OPTIONS", "NODE_EXTRA_", "NODE_PATH", "NODE_ICU", "NODE_DEBUG", "NODE_USE_", "UV_"),
+)
 
 
 class Running(Protocol):

@@ -66,11 +66,7 @@ class HttpCall(Call):
             session.streams[request.id] = self
 
     def metadata(self) -> dict[str, Any]:
-        metadata = expressions.payload_fields(Value("string", self.body))
-        expressions.merge(metadata, {k: v for k, v in self.query.items() if k.lower() != "code"})
-        expressions.merge(metadata, self.params)
-        expressions.merge(metadata, {"Query": self.query, "Headers": self.request.headers})
-        return metadata
+        return expressions.http_metadata(self.body, self.query, self.params, self.request.headers)
 
     def trace_headers(self) -> dict[str, str]:
         return self.request.headers
