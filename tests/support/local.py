@@ -281,8 +281,8 @@ class LocalRun:
         def loaded():
             apps = self.snapshot()["apps"]
             for app in apps:
-                faults = [each for each in app["conditions"] if each["status"] == "False"]
-                assert app["revision"] or not faults, faults[0]["message"]
+                for ready in (each for each in app["conditions"] if each["type"] == "Ready"):
+                    assert app["revision"] or ready["status"] != "False", ready["message"]
             return apps and all(app["revision"] for app in apps)
 
         self.wait(loaded, "the apps to load", timeout_s, 0.1)
