@@ -12,7 +12,8 @@ from funcyard_cli.cluster.build.package import build, open_source
 from funcyard_cli.cluster.build.target import Target
 from funcyard_cli.errors import CommandError
 from funcyard_core.package import BadPackage, unpack_zip
-from tests.support.projects import write_files, write_wheel
+from tests.support.local import write_files
+from tests.support.wheels import write_wheel
 
 HERE = f"{sys.version_info.major}.{sys.version_info.minor}"
 PYTHON = Target("python", HERE, "amd64")

@@ -1,13 +1,6 @@
-"""App folders and wheels for `publish` to build from, with no package index."""
+"""Wheels for `publish` to install, with no package index."""
 
 import zipfile
-
-
-def write_files(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder
 
 
 def write_wheel(folder, name, files, tag="py3-none-any", entry_points=""):
