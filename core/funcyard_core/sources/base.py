@@ -67,8 +67,12 @@ class Trigger(Protocol):
     target: int
     """The backlog that one instance is meant to carry."""
 
+    counts_running: bool
+    """Whether running events are in a backlog above 0. If so, demand is the greater of the backlog
+    and the calls that hosts report; if not, it is their sum."""
+
     async def backlog(self) -> int:
-        """Events waiting or running. A source with no backlog answers 1, to stay awake.
+        """Events to be done. A source with no backlog answers 1, to stay awake.
 
         Raises SourceUnavailable when it cannot tell: 0 would scale a busy app in.
         """

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -15,6 +16,8 @@ log = logging.getLogger("funcyard.sources")
 
 MAX_ATTEMPTS = 5
 LONGEST_RETRY_S = 2.0
+# An instance that is leaving must not wait long for a source that is gone.
+LEAVING_PATIENCE_S = 5
 
 
 async def pause(seconds: float | None, *events: asyncio.Event) -> None:
@@ -30,8 +33,10 @@ async def pause(seconds: float | None, *events: asyncio.Event) -> None:
 class Running:
     """The events that one trigger has taken and not yet settled."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, beside: "Running | None" = None) -> None:
         self.listener = listener
+        self._peers: list[Running] = beside._peers if beside is not None else []
+        self._peers.append(self)
         self._tasks: set[asyncio.Task[None]] = set()
         self._fell = asyncio.Event()
         self._awaited = 0
@@ -59,13 +64,19 @@ class Running:
     def report(self, error: str) -> None:
         if error != self._error:
             self._error = error
-            self.listener.report(error)
+            # A trigger may have several loops, and is well only when all of them are.
+            self.listener.report(error or next(filter(None, (p._error for p in self._peers)), ""))
 
-    async def repeat(self, step: Callable[[], Awaitable[None]]) -> None:
-        """Take steps, through any failure, until told to stop. Then wait for what they started."""
-        delay_s = 0.1
+    async def repeat(
+        self, step: Callable[[], Awaitable[None]], unfinished: Callable[[], bool] = bool
+    ) -> None:
+        """Take steps, through any failure, until told to stop and no longer `unfinished`.
+
+        Then wait for what they started.
+        """
+        stopping, delay_s = self.listener.stopping, 0.1
         try:
-            while not self.listener.stopping.is_set():
+            while not stopping.is_set() or unfinished():
                 try:
                     await step()
                     self.report("")
@@ -76,7 +87,8 @@ class Running:
                 except Exception as error:
                     log.exception("A trigger failed, and will go on listening")
                     self.report(f"The trigger failed with {type(error).__name__}; see the log.")
-                await pause(delay_s * random.uniform(0.8, 1.2), self.listener.stopping)
+                cut_short_by = asyncio.Event() if stopping.is_set() else stopping
+                await pause(delay_s * random.uniform(0.8, 1.2), cut_short_by)
                 delay_s = min(delay_s * 2, LONGEST_RETRY_S)
             await self.at_most(0)
         finally:
@@ -85,19 +97,18 @@ class Running:
 
     async def settle(self, action: Callable[[], Awaitable[object]], patience_s: float) -> None:
         """Record an event's outcome, through an outage. Failing that, the event will run again."""
-        failed_s = 0.0
+        start_s = time.monotonic()
         while True:
             try:
                 await action()
                 return
             except SourceUnavailable as error:
                 self.report(str(error))
-                # An instance that is leaving must not wait long for a source that is gone.
-                if failed_s >= (5 if self.listener.stopping.is_set() else patience_s):
+                leaving = self.listener.stopping.is_set()
+                if time.monotonic() - start_s >= (LEAVING_PATIENCE_S if leaving else patience_s):
                     log.warning("An event could not be settled, and will run again. %s", error)
                     return
             await asyncio.sleep(0.5)
-            failed_s += 0.5
 
 
 class Heartbeat:

@@ -1,24 +1,89 @@
 """Dialling the addresses that an app chose."""
 
 import asyncio
+import contextlib
+import errno
 import functools
 import ipaddress
 import os
 import socket
 import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
 
-from funcyard_core.errors import SourceUnavailable
+from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.sources.base import SourceContext
 
 CONNECT_S = 5
-# The controller measures every app's sources, so one that hangs must not hold it for long.
-MEASURE_S = 10
+REPLY_S = 10
+# All that a broker may ever send on one connection of the controller's, which then dials again.
+_MEASURE_BYTES = 256 << 10
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-@functools.cache
-def tls_context() -> ssl.SSLContext:
-    """Trusts the system's authorities, or those in the process's SSL_CERT_FILE."""
-    return ssl.create_default_context()
+@functools.lru_cache(maxsize=64)
+def tls_context(authority: str = "", verify: bool = True) -> ssl.SSLContext:
+    """Trusts that PEM text or, without one, the system's authorities."""
+    context = ssl.create_default_context(cadata=authority or None)
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a broker listens."""
+
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+    tls_name: str = ""
+
+
+def broker_tls(context: SourceContext, setting: str, verify: bool = True) -> ssl.SSLContext:
+    """A private authority is given as text, for an app must not name the operator's files."""
+    name = f"{setting}__caCertificate"
+    try:
+        return tls_context(context.settings.get(name, ""), verify)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise AppConfigError(f"The app setting {name!r} must hold a certificate in PEM.") from None
+
+
+class _BoundedReader(asyncio.StreamReader):
+    """The brokers' client libraries would buffer whatever length a reply announces."""
+
+    _left = _MEASURE_BYTES
+
+    def feed_data(self, data: Any) -> None:
+        self._left -= len(data)
+        if self._left >= 0:
+            super().feed_data(data)
+        elif self.exception() is None:
+            self.set_exception(OSError(errno.EMSGSIZE, "It sent too much"))
+
+
+async def open_streams(context: SourceContext, endpoint: Endpoint) -> Streams:
+    loop = asyncio.get_running_loop()
+    reader = asyncio.StreamReader() if context.instance else _BoundedReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    connection = await _dial(context, endpoint.host, endpoint.port)
+    transport, _ = await loop.create_connection(
+        lambda: protocol,
+        sock=connection,
+        ssl=endpoint.tls,
+        server_hostname=(endpoint.tls_name or endpoint.host) if endpoint.tls else None,
+    )
+    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+
+
+async def measure(read: Callable[[], Awaitable[int]]) -> int:
+    """A second try is on a new connection: the broker may have restarted since the last poll."""
+    with contextlib.suppress(SourceUnavailable):
+        return await read()
+    return await read()
 
 
 def check(context: SourceContext, address: str) -> None:
@@ -29,7 +94,7 @@ def check(context: SourceContext, address: str) -> None:
         context.check_address(str(getattr(parsed, "ipv4_mapped", None) or parsed))
 
 
-async def dial(context: SourceContext, host: str, port: int) -> socket.socket:
+async def _dial(context: SourceContext, host: str, port: int) -> socket.socket:
     """Connect to an address that was checked: a second look-up could answer differently."""
     loop = asyncio.get_running_loop()
     found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -39,6 +104,7 @@ async def dial(context: SourceContext, host: str, port: int) -> socket.socket:
     for family, type, protocol, _, address in found:
         connection = socket.socket(family, type, protocol)
         connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             async with asyncio.timeout(CONNECT_S):
                 await loop.sock_connect(connection, address)

@@ -48,6 +48,11 @@ def connection_string(settings: Settings, name: str) -> str | None:
     return settings.get(f"ConnectionStrings:{name}") or settings.get(name) or None
 
 
+def connection_names(connection: object) -> tuple[str, ...]:
+    """The settings that a binding's `connection` may mean, in Azure's order."""
+    return (f"AzureWebJobs{connection}", str(connection))
+
+
 def lease_s(context: SourceContext) -> int:
     """How long an event stays an instance's own after that instance's last sign of life."""
     name = "FUNCYARD_LEASE_SECONDS"

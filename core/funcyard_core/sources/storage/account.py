@@ -8,7 +8,7 @@ from yarl import URL
 
 from funcyard_core.config import Settings, is_true, missing_setting
 from funcyard_core.errors import AppConfigError
-from funcyard_core.sources.options import connection_string
+from funcyard_core.sources.options import connection_names, connection_string
 
 Service = Literal["blob", "queue", "table"]
 
@@ -37,7 +37,7 @@ class Account:
 
 def find_account(settings: Settings, connection: object, service: Service) -> Account:
     name = str(connection or "").strip()
-    for setting in (f"AzureWebJobs{name}", name) if name else (HOST_STORAGE,):
+    for setting in connection_names(name) if name else (HOST_STORAGE,):
         try:
             if text := connection_string(settings, setting):
                 return _from_string(setting, text, service)

@@ -8,14 +8,16 @@ import asyncio
 import base64
 import hmac
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from email.utils import formatdate, parsedate_to_datetime
+from functools import partial
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
 from yarl import URL
 
 from funcyard_core.errors import SourceUnavailable
+from funcyard_core.sources import network
 from funcyard_core.sources.base import SourceContext
 from funcyard_core.sources.options import shared
 from funcyard_core.sources.storage.account import Account, Service, find_account
@@ -52,7 +54,7 @@ class StorageClient:
         allow: Container[int] = (),
         retry: bool = False,
         limit: int = 1 << 20,
-        timeout_s: float = 10,
+        timeout_s: float | None = None,
     ) -> Reply:
         """Raises SourceUnavailable unless the status is a success, or one that is allowed."""
         if {".", ".."} & set(path.split("/")):
@@ -62,7 +64,7 @@ class StorageClient:
             try:
                 url, signed = await self._sign(method, path, query, headers, body)
                 reply = await self._transport.send(
-                    method, url, signed, body, limit=limit, timeout_s=timeout_s
+                    method, url, signed, body, limit=limit, timeout_s=timeout_s or network.REPLY_S
                 )
             except SourceUnavailable as error:
                 if delay_s is None or isinstance(error, ReplyTooLarge):
@@ -71,10 +73,34 @@ class StorageClient:
                 if delay_s is None or reply.status not in _PASSING:
                     break
             await asyncio.sleep(delay_s)
+        if reply.status == 404 and "x-ms-request-id" not in reply.headers:
+            raise self.not_storage()  # and so it says nothing of whether a queue is empty
         if reply.status < 300 or reply.status in allow:
             return reply
         remedy = _REMEDIES.get(reply.status, "")
         raise self.failure(f"answered {reply.status} {error_code(reply)}".strip() + f". {remedy}")
+
+    async def write(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] = {},
+        *,
+        parent: tuple[str, Mapping[str, object]],
+        headers: Mapping[str, str],
+        body: bytes,
+        allow: Iterable[int] = (),
+    ) -> Reply:
+        """Write to a queue or container, which a PUT of `parent` makes if it is missing."""
+        attempt = partial(self.request, method, path, query, headers=headers, body=body, retry=True)
+        reply = await attempt(allow=[404, *allow])
+        if reply.status != 404:
+            return reply
+        await self.request("PUT", *parent, allow=[409], retry=True)
+        return await attempt(allow=[*allow])
+
+    def not_storage(self) -> SourceUnavailable:
+        return self.failure("does not answer as Storage does. Check its endpoint.")
 
     def failure(self, what: str) -> SourceUnavailable:
         service, setting = self.account.service.title(), self.account.setting
@@ -88,7 +114,7 @@ class StorageClient:
                 return ElementTree.fromstring(text)
         except (ElementTree.ParseError, UnicodeDecodeError):
             pass
-        raise self.failure("does not answer as Storage does. Check its endpoint.")
+        raise self.not_storage()
 
     def url(self, path: str) -> str:
         return self.account.url + "/" + quote(path, safe="/$()',=")

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from funcyard_core.errors import SourceUnavailable
-from funcyard_core.sources.base import Listener, SourceContext
+from funcyard_core.sources.base import SourceContext
 from funcyard_core.sources.listening import Heartbeat, Running, log, pause
 from funcyard_core.sources.options import lease_s, shared
 from funcyard_core.sources.storage.queue_client import Message, Queue
@@ -44,15 +44,15 @@ class Poller:
         context: SourceContext,
         queue: Queue,
         polling: Polling,
-        listener: Listener,
+        running: Running,
         run: Callable[[Message], Awaitable[bool]],
         poison: Callable[[Message], Awaitable[None]] | None,
     ) -> None:
         self._context, self._queue, self._polling = context, queue, polling
         self._run, self._poison = run, poison
-        self._stopping = listener.stopping
+        self._stopping = running.listener.stopping
         self._lease_s = lease_s(context)
-        self._running = Running(listener)
+        self._running = running
         self._held: dict[str, Message] = {}
         self._sent = asyncio.Event()
         self._delay_s = SHORTEST_POLL_S

@@ -43,19 +43,16 @@ class Queue:
         self.name = checked_name(name.lower(), "queue")
         self._messages = f"{self.name}/messages"
 
-    async def count(self) -> int:
-        """Hidden messages too."""
+    async def backlog(self) -> int:
+        """Hidden messages count too, unless all are hidden: they may be scheduled for next week."""
         reply = await self.client.request("GET", self.name, {"comp": "metadata"}, allow=[404])
         count = reply.headers.get("x-ms-approximate-messages-count", "")
-        if reply.status == 404 and "x-ms-request-id" in reply.headers:
+        if count == "0" or reply.status == 404:
             return 0
         if not re.fullmatch(r"[0-9]{1,15}", count):
-            raise self.client.failure("does not answer as Storage does. Check its endpoint.")
-        return int(count)
-
-    async def has_visible(self) -> bool:
+            raise self.client.not_storage()
         reply = await self.client.request("GET", self._messages, {"peekonly": "true"}, allow=[404])
-        return reply.status != 404 and b"<MessageId>" in reply.body
+        return int(count) if b"<MessageId>" in reply.body else 0
 
     async def receive(self, count: int, lease_s: int) -> list[Message]:
         reply = await self.client.request(
@@ -78,16 +75,18 @@ class Queue:
             for node in self.client.parse(reply)
         ]
 
-    async def send(self, text: str, *, retry: bool = True) -> None:
+    async def send(self, text: str, *, expires: bool = True) -> str:
+        """Returns the message's id."""
         escaped = escape(text, {"\r": "&#13;"})
-        body = f"<QueueMessage><MessageText>{escaped}</MessageText></QueueMessage>".encode()
-        request, headers = self.client.request, {"Content-Type": "application/xml"}
-        reply = await request(
-            "POST", self._messages, headers=headers, body=body, allow=[404], retry=retry
+        reply = await self.client.write(
+            "POST",
+            self._messages,
+            {} if expires else {"messagettl": -1},
+            headers={"Content-Type": "application/xml"},
+            body=f"<QueueMessage><MessageText>{escaped}</MessageText></QueueMessage>".encode(),
+            parent=(self.name, {}),
         )
-        if reply.status == 404:
-            await request("PUT", self.name, allow=[409], retry=retry)
-            await request("POST", self._messages, headers=headers, body=body, retry=retry)
+        return self.client.parse(reply).findtext("QueueMessage/MessageId", "")
 
     async def hide(self, message: Message, seconds: int) -> None:
         await self._change("PUT", message, {"visibilitytimeout": seconds})

@@ -6,7 +6,7 @@ import math
 from funcyard_core.config import timespan_s
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Event, Expand, Listener, SourceContext
-from funcyard_core.sources.listening import MAX_ATTEMPTS
+from funcyard_core.sources.listening import MAX_ATTEMPTS, Running
 from funcyard_core.sources.options import HostOptions, lease_s, required
 from funcyard_core.sources.payloads import is_binary, items, payload, text_of
 from funcyard_core.sources.storage.client import iso_time, open_client
@@ -70,6 +70,8 @@ def _polling(context: SourceContext) -> Polling:
 
 
 class QueueTrigger:
+    counts_running = True
+
     def __init__(self, function: str, binding: Binding, context: SourceContext) -> None:
         client = open_client(context, binding.get("connection"), "queue")
         self._context = context
@@ -81,8 +83,7 @@ class QueueTrigger:
         self.target = self._polling.batch_size + self._polling.threshold
 
     async def backlog(self) -> int:
-        count = await self._queue.count()
-        return count if count and await self._queue.has_visible() else 0
+        return await self._queue.backlog()
 
     async def listen(self, listener: Listener) -> None:
         name = self._queue.name
@@ -91,7 +92,7 @@ class QueueTrigger:
             self._context,
             self._queue,
             self._polling,
-            listener,
+            Running(listener),
             lambda message: listener.run(self._event(message)),
             self._poison if can_poison else None,
         ).listen()

@@ -1,0 +1,1 @@
+"""Redis lists, streams, pub/sub and commands."""

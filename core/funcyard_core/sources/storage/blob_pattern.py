@@ -1,0 +1,43 @@
+"""A blob trigger's name pattern, such as `in/{name}.{extension}`."""
+
+import re
+
+from funcyard_core.errors import AppConfigError
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[^{}]+|.")
+
+
+class BlobPattern:
+    def __init__(self, text: str) -> None:
+        self._literals, self._captures = [""], []  # they alternate, with a literal at each end
+        self._matches_all = not text
+        for token in _TOKEN.findall(text):
+            if token in ("{", "}"):
+                raise AppConfigError(
+                    "The blobTrigger binding's path has a brace without its pair. "
+                    "Write {{ or }} for a brace in a blob's name."
+                )
+            if token in ("{{", "}}"):
+                self._literals[-1] += token[0]
+            elif token.startswith("{"):
+                self._captures.append(token[1:-1])
+                self._literals.append("")
+            else:
+                self._literals[-1] += token
+        self.prefix = self._literals[0]
+
+    def match(self, name: str) -> dict[str, str] | None:
+        """Each capture takes all that it can. A regular expression could backtrack for hours."""
+        if not self._captures:
+            return {} if self._matches_all or name == self.prefix else None
+        start, end = len(self.prefix), len(name) - len(self._literals[-1])
+        if start > end or not name.startswith(self.prefix) or not name.endswith(self._literals[-1]):
+            return None
+        found = {}
+        for index in range(len(self._captures) - 1, 0, -1):
+            literal = self._literals[index]
+            if (position := name.rfind(literal, start, end)) < 0:
+                return None
+            found[self._captures[index]] = name[position + len(literal) : end]
+            end = position
+        return found | {self._captures[0]: name[start:end]}

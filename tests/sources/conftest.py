@@ -1,0 +1,70 @@
+import os
+
+import pytest
+
+from tests.support import sources
+from tests.support.azurite import Azurite
+from tests.support.brokers import RabbitMQ, Redis
+
+# The server's fixture, and the class.
+KINDS = {
+    "storage": ("azurite", sources.StorageQueue),
+    "rabbitmq": ("rabbitmq", sources.RabbitQueue),
+    "list": ("redis", sources.RedisList),
+    "stream": ("redis", sources.RedisStream),
+}
+
+
+def pytest_runtest_setup(item):
+    wanted = os.environ.get("CI") or "brokers" in item.config.getoption("markexpr")
+    if item.get_closest_marker("brokers") and not wanted:
+        pytest.skip("needs redis-server and rabbitmq-server: run with -m brokers, or CI=1")
+
+
+def _server(kind, name):
+    @pytest.fixture(scope="package", name=name)
+    def fixture(tmp_path_factory):
+        with kind(tmp_path_factory.mktemp(name)) as server:
+            yield server
+
+    return fixture
+
+
+# Not the Azurite that other tests share: these are stopped and started.
+_azurite = _server(Azurite, "azurite")
+_rabbitmq = _server(RabbitMQ, "rabbitmq")
+_redis = _server(Redis, "redis")
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(kind, marks=[] if kind == "storage" else [pytest.mark.brokers])
+        for kind in KINDS
+    ]
+)
+def _source(request):
+    fixture, kind = KINDS[request.param]
+    server = request.getfixturevalue(fixture)
+    yield kind(server)
+    if server.process is None:  # the test failed while it had the server down
+        server.start()
+
+
+@pytest.fixture
+async def source(_source):
+    await _source.create()
+    return _source
+
+
+@pytest.fixture
+async def app():
+    """`app(settings, ...)` makes a tests.support.sources.App, which is closed afterwards."""
+    made = []
+
+    def make(*arguments, **options):
+        made.append(sources.App(*arguments, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        await each.aclose()
