@@ -90,6 +90,17 @@ def test_a_funcignore_in_two_encodings_is_not_half_obeyed(built, tmp_path):
         built(app)
 
 
+def test_exports_from_az_that_lie_in_the_folder_are_left_out(built, tmp_path):
+    files = {
+        "settings.json": '[{"name": "A", "slotSetting": false, "value": "1"}]'.encode("utf-16"),
+        "keys.json": {"functionKeys": {}, "masterKey": "m"},
+        "env/imported.txt": [{"name": "A", "value": "1"}],
+        "cosmos.json": {"masterKey": "its own"},
+    }
+    app = write_files(tmp_path / "app", files)
+    assert names(built(app, private=[app / "env/../env/imported.txt"])) == {"cosmos.json"}
+
+
 def test_linked_code_is_packed_and_a_circle_is_named(built, tmp_path):
     app = write_files(tmp_path / "app", {"host.json": "{}"})
     (app / "shared").symlink_to(write_files(tmp_path / "shared", {"a.txt": ""}))

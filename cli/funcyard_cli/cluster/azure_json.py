@@ -37,6 +37,7 @@ _CONNECTION_PREFIXES = {
     "postgresql": "POSTGRESQLCONNSTR_",
 }
 _ENVELOPE = ("id", "kind", "location", "name", "properties", "resourceGroup", "type")
+_SAMPLE_BYTES = 1 << 16
 _LIST_SETTINGS = "az functionapp config appsettings list -g GROUP -n APP -o json"
 
 
@@ -62,6 +63,14 @@ def _read(path: Path, command: str) -> Any:
         raise CommandError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except pyjson5.Json5Exception:
         raise CommandError(f"{path} is not valid JSON. Write it with `{command}`.") from None
+
+
+def is_export(path: Path) -> bool:
+    """Whether a file looks like what `az` prints about an app's settings or keys."""
+    with path.open("rb") as file:
+        content = file.read(_SAMPLE_BYTES)
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return '"slotSetting"' in text or ('"masterKey"' in text and '"functionKeys"' in text)
 
 
 def read_settings(paths: list[Path]) -> Imported:

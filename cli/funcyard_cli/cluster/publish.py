@@ -1,9 +1,10 @@
 """`funcyard publish`: build, upload, apply and wait."""
 
 import re
+import signal
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -48,12 +49,14 @@ async def publish(cluster: Cluster, request: Request) -> None:
             except OSError as error:
                 raise CommandError(f"The package cannot be built: {error}.") from None
         await _explain_settings(cluster, imported, changes, spec)
-        wanted = manifest(cluster.namespace, request.name, changes.applied_to(spec))
-        async with _existing(cluster, app, wanted) as app:
+        wanted = changes.applied_to(spec)
+        async with _existing(cluster, request.name, app, wanted) as app:
             held = request.print_manifests
             uploaded = bool(package and await upload(cluster, request.name, package, held=held))
             if request.print_manifests:
-                _print_manifests(request, changes.secret, wanted)
+                _print_manifests(
+                    request, changes.secret, manifest(cluster.namespace, request.name, wanted)
+                )
                 return
             if changes.secret:
                 await apps.create_owned(cluster, app, changes.secret)
@@ -104,12 +107,25 @@ async def _build(
     if architecture not in ("amd64", "arm64"):
         raise CommandError("Packages are built for amd64 or arm64 nodes. Pick one with --arch.")
     target = Target(stack, changes.runtime.get("version"), architecture)
-    package = build(source, target, scratch, install=request.build)
+    with _interruptible():
+        package = build(
+            source, target, scratch, install=request.build, private=request.settings_files
+        )
     changes.digest = package.digest
     if architecture != pinned and (pinned or (package.native and present != [architecture])):
         say(f"The package is for {architecture}, so the app will run only on such nodes.")
         changes.node_selector = {_ARCHITECTURE_LABEL: architecture}
     return package
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio turns Ctrl-C into a cancellation, which a long step with no `await` would sit out."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 async def _explain_settings(
@@ -141,14 +157,15 @@ def _list(names: list[str]) -> str:
 
 
 @asynccontextmanager
-async def _existing(cluster: Cluster, app: Object | None, wanted: Object) -> AsyncIterator[Object]:
+async def _existing(
+    cluster: Cluster, name: str, app: Object | None, spec: Object
+) -> AsyncIterator[Object]:
     """The store takes an upload only from someone who can write on the FunctionApp.
 
     So a new app is first made with no package, and removed again unless it is given one.
     """
-    name = wanted["metadata"]["name"]
     if app is None:
-        empty = wanted | {"spec": wanted["spec"] | {"package": {"stored": NO_PACKAGE}}}
+        empty = manifest(cluster.namespace, name, spec | {"package": {"stored": NO_PACKAGE}})
         app = await cluster.call("POST", cluster.path("functionapps"), empty)
     try:
         yield app

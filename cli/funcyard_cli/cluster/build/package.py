@@ -1,10 +1,11 @@
 """The steps of a build, in order."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from funcyard_cli.cluster.azure_json import is_export
 from funcyard_cli.cluster.build import compiled, node, python
 from funcyard_cli.cluster.build.archive import write_zip
 from funcyard_cli.cluster.build.files import Files, collect, read_funcignore
@@ -53,12 +54,23 @@ def open_source(path: Path, scratch: Path) -> Source:
     return Source(tops[0] if wrapped else folder, from_zip=True)
 
 
-def build(source: Source, target: Target, scratch: Path, *, install: bool = True) -> Package:
+def build(
+    source: Source,
+    target: Target,
+    scratch: Path,
+    *,
+    install: bool = True,
+    private: Collection[Path] = (),
+) -> Package:
+    """`private` names files of settings, which may lie in the app's folder."""
     folder = source.folder
     compiled.require_build_output(folder, target.stack)
     if install and target.stack == "node" and not source.from_zip:
         node.compile_sources(folder)
     files = _files(source, target, scratch, install=install)
+    for name in _exports(files, private):
+        warning(f"{name} holds settings or keys, so it is left out. Do not commit it.")
+        del files[name]
     if target.stack == "python":
         python.check_extensions(files, target)
         files |= python.bytecode(files, target, scratch)
@@ -75,6 +87,17 @@ def build(source: Source, target: Target, scratch: Path, *, install: bool = True
         if name.endswith((".so", ".node")) or name in handlers
     )
     return Package(path, digest, native)
+
+
+def _exports(files: Files, private: Collection[Path]) -> list[str]:
+    """`az ... > settings.json` is easily run in the app's folder, and forgotten there."""
+    known = {path.resolve() for path in private}
+    return [
+        name
+        for name, file in files.items()
+        if isinstance(file, Path)
+        and (file in known or ("/" not in name and name.endswith(".json") and is_export(file)))
+    ]
 
 
 def _files(source: Source, target: Target, scratch: Path, *, install: bool) -> Files:

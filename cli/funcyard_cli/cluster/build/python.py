@@ -42,7 +42,7 @@ _SHARDS = 4
 _COMPILER = """
 import json, py_compile, sys
 for source, target, shown in json.load(sys.stdin):
-    mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    mode = py_compile.PycInvalidationMode.CHECKED_HASH  # unzipping keeps no file's time
     py_compile.compile(source, target, shown, invalidation_mode=mode, quiet=2)
 """
 
