@@ -48,4 +48,4 @@ def test_without_node_http_works_and_queue_functions_say_what_is_missing(tmp_pat
     with LocalRun(tmp_path, ROOT / "examples/hello", env={"PATH": str(programs)}) as run:
         assert run.get("/api/hello").status == 200
         run.wait_for_log("Install Node.js.*Queue, blob and table functions cannot run")
-        run.wait_for_log("Azurite", function="process_order")
+        run.wait_for_log("needs Azurite", function="process_order")

@@ -126,6 +126,13 @@ def test_a_setting_names_a_worker_for_any_stack(tmp_path):
     assert environment == {"FUNCYARD_WORKER_DIRECTORY": str(tmp_path / "mine")}
 
 
+def test_a_shell_set_up_for_core_tools_does_not_replace_our_workers(monkeypatch):
+    for stack in ("node", "java"):
+        monkeypatch.setenv(f"languageWorkers:{stack}:workerDirectory", "/theirs")
+    assert workers.choose(Runtime(stack="node"), None, {}) == ({}, "")
+    assert list(workers.choose(Runtime(stack="java"), None, {})[0].values()) == ["/theirs"]
+
+
 def test_stored_state_is_private_and_versioned(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     [app] = load_project([write_files(tmp_path / "app", {"function_app.py": ""})]).apps.values()

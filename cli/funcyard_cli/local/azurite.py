@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from funcyard_cli.errors import CommandError
+from funcyard_cli.local.console import Console
 from funcyard_cli.local.directories import cache_directory, state_directory
 from funcyard_cli.local.processes import Children
 
@@ -33,9 +34,10 @@ def is_wanted(values: Iterable[str]) -> bool:
 
 
 class Azurite:
-    def __init__(self, children: Children, folders: Iterable[Path]) -> None:
+    def __init__(self, children: Children, console: Console, folders: Iterable[Path]) -> None:
         self.stop = asyncio.Event()
         self._children = children
+        self._console = console
         self._folders = [*folders, Path.cwd()]
         self._output: deque[bytes] = deque(maxlen=8)
 
@@ -45,13 +47,16 @@ class Azurite:
         while not self.stop.is_set():
             missing = [service for service, port in PORTS.items() if not await _listens(port)]
             try:
+                self._tell("Azurite is still starting." if missing else "", coming=True)
                 if missing:
                     await self._run(missing)
             except CommandError as error:
+                self._tell(str(error), coming=False)
                 log.warning("%s %s", error, _WITHOUT)
                 return
             except ChildProcessError as error:
                 failures += 1
+                self._tell("Azurite could not start.", coming=False)
                 log.warning("%s", error)
             await asyncio.wait(
                 [waiter := asyncio.create_task(self.stop.wait())],
@@ -124,6 +129,10 @@ class Azurite:
         self._output += lines
         if any(b"Table service is successfully listening" in line for line in lines):
             log.info("Azurite is ready.")
+            self._tell("", coming=True)
+
+    def _tell(self, note: str, *, coming: bool) -> None:
+        self._console.storage_note, self._console.storage_is_coming = note, coming
 
 
 def _installed() -> Path:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -17,13 +18,19 @@ from funcyard_core.service import timestamp
 log = logging.getLogger("funcyard.local")
 
 _LEVELS = {"DEBUG": "Debug", "INFO": "Information"}
+# An event says the same as each of these. Only here do events and logs share a screen.
+_ECHO = re.compile(r"Giving up on |The app cannot load: |[\w-]+ cannot (listen|run): ")
+_STORAGE_REFUSED = re.compile(r"(?i)\bstorage\b.*connection refused")
 
 
 class Console(logging.Handler):
-    def __init__(self, as_json: bool, on_closed: Callable[[], None]) -> None:
+    def __init__(self, as_json: bool, verbose: bool, on_closed: Callable[[], None]) -> None:
         super().__init__()
         self.lone_url: str | None = None  # of the only app, which answers under any host name
+        self.storage_note = ""  # why the emulator does not listen
+        self.storage_is_coming = False  # listeners that wait for it are then no news
         self._as_json = as_json
+        self._terse = not (as_json or verbose)
         self._on_closed = on_closed
         self._shown: dict[tuple[str, str, str], object] = {}
 
@@ -42,11 +49,22 @@ class Console(logging.Handler):
         return self._text(({"instance": instance} if instance else {}) | record)
 
     def _text(self, record: dict[str, Any]) -> str:
+        if record["level"] in ("Warning", "Error"):
+            message, ours = (
+                str(record["message"]),
+                str(record.get("category")).startswith("funcyard"),
+            )
+            if self._terse and ours and _ECHO.match(message):
+                return ""
+            if _STORAGE_REFUSED.search(message):
+                record["message"] = f"{message} {self.storage_note}".rstrip()
+                if self._terse and ours and self.storage_is_coming:
+                    return ""
         return json.dumps(record) if self._as_json else log_lines.render(record)
 
     def _write(self, lines: Iterable[str]) -> None:
         try:
-            print("\n".join(lines), flush=True)
+            print("".join(f"{line}\n" for line in lines if line), end="", flush=True)
         except OSError:
             # The terminal or pipe has gone, as after `funcyard start | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -78,6 +96,7 @@ class Console(logging.Handler):
 
     def show_event(self, app: App, reason: str, message: str, warning: bool) -> None:
         fields = {"app": f"{app.namespace}/{app.name}", "reason": reason}
+        # Other events are shown as the scaling log and the list of functions.
         log.log(logging.WARNING if warning else logging.DEBUG, message, extra={"fields": fields})
 
 

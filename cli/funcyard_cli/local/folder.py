@@ -36,8 +36,10 @@ _IN_PROCESS = (
     "This is a .NET in-process app, which runs only inside Microsoft's host. Move it to the "
     "isolated worker model, and set FUNCTIONS_WORKER_RUNTIME to dotnet-isolated."
 )
-# These describe our own process, and would mislead a worker.
-_NOT_INHERITED = re.compile(r"_|PWD|OLDPWD|SHLVL|FUNCYARD_.*")
+# These describe our own process or, in a shell set up for Core Tools, would replace our workers.
+_NOT_INHERITED = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|FUNCYARD_.*|(?i:languageWorkers(:|__)(python|node)(:|__)workerDirectory)"
+)
 
 
 @dataclass(frozen=True)

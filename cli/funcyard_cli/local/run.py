@@ -80,7 +80,7 @@ class LocalRun:
             f"http://[{host}]:{self._port}" if ":" in host else f"http://{host}:{self._port}"
         )
         self._stop, self._abort = asyncio.Event(), asyncio.Event()
-        self._console = Console(options.as_json, on_closed=self._stop.set)
+        self._console = Console(options.as_json, options.verbose, on_closed=self._stop.set)
         self._driver = ProcessDriver(children, self._console)
         self._controller = self._driver.fleet = Controller(
             self._driver,
@@ -184,7 +184,7 @@ class LocalRun:
                 self._set_app(key, app, is_new=key in states)
         values = (value for app in project.apps.values() for value in app.settings.values())
         if self._storage is None and azurite.is_wanted(values):
-            emulator = azurite.Azurite(self._children, project.packages)
+            emulator = azurite.Azurite(self._children, self._console, project.packages)
             self._storage = (emulator, spawn(emulator.provide()))
 
     def _set_app(self, key: str, app: LocalApp, *, is_new: bool) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from funcyard_cli.local.folder import with_environment
 from funcyard_core.config import Settings
 from funcyard_core.controller.driver import Problem
 from funcyard_core.resources import Runtime
@@ -33,7 +34,7 @@ def choose(
     if runtime.in_process:
         return {}, ""
     setting = f"languageWorkers:{runtime.stack}:workerDirectory"
-    if directory := Settings(settings).get(setting) or Settings(os.environ).get(setting):
+    if directory := Settings(with_environment(settings)).get(setting):
         return {_DIRECTORY: os.path.abspath((folder or Path()) / directory)}, ""
     if runtime.stack != "python":
         return {}, ""

@@ -41,7 +41,8 @@ function faults(resource) {
 /** @param {App} app */
 function state(app) {
   const ready = app.conditions.find(({ type }) => type === "Ready");
-  if (ready?.status !== "True") return html("span.pill.bad", ready?.reason ?? "Pending");
+  if (ready?.status === "False") return html("span.pill.bad", ready.reason);
+  if (ready?.status !== "True") return html("span.pill.blue", ready?.reason ?? "Pending");
   return app.instances.length ? html("span.pill.good", "Running") : html("span.pill.quiet", "Sleeping");
 }
 
