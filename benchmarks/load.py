@@ -44,8 +44,8 @@ class Sample:
 
 
 def flat_out(server: Server, request: Request, connections: int, seconds: int) -> Sample:
-    (server.directory / "body").write_bytes(request.body)
-    body = f'io.open({json.dumps(str(server.directory / "body"))}, "rb"):read("*a")'
+    (server.directory / "request").write_bytes(request.body)
+    body = f'io.open({json.dumps(str(server.directory / "request"))}, "rb"):read("*a")'
     script = server.directory / "load.lua"
     method = "POST" if request.body else "GET"
     script.write_text(_SCRIPT.format(method=method, body=body if request.body else "nil"))

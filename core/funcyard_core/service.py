@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -15,10 +16,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 if TYPE_CHECKING:
-    from aiohttp import web
     from prometheus_client.registry import Collector
 
 _LEVEL_NAMES = {"DEBUG": "Debug", "INFO": "Information"}
+_DIAGNOSTICS_TIMEOUT_S = 10
+_DIAGNOSTICS_HEAD = (
+    b"HTTP/1.1 %b\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+    b"Content-Length: %d\r\nConnection: close\r\n\r\n"
+)
 _tasks: set[asyncio.Task[Any]] = set()
 # Added to every line that this process logs.
 log_fields: dict[str, str] = {}
@@ -82,31 +87,41 @@ def stop_signal() -> asyncio.Event:
 
 async def serve_diagnostics(
     address: str, port: int, ready: Callable[[], bool], *collectors: "Collector"
-) -> "web.AppRunner":
-    """Serve /metrics, /healthz and /readyz, on a port that clients cannot reach."""
-    # Imported here because a starting host has a request waiting and needs neither for it.
-    from aiohttp import web
-    from prometheus_client import REGISTRY, Gauge
-    from prometheus_client.aiohttp import make_aiohttp_handler
+) -> asyncio.Server:
+    """Serve /metrics, /healthz and /readyz, on a port that clients cannot reach.
 
-    loop = asyncio.get_running_loop()
-    tasks = Gauge("funcyard_tasks", "Tasks on the event loop")
-    tasks.set_function(lambda: len(asyncio.all_tasks(loop)))
-    for collector in collectors:
-        REGISTRY.register(collector)
+    Importing an HTTP framework for this would double a host's start and add a third to its memory.
+    """
 
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+    @functools.cache
+    def prepare_metrics() -> Callable[[], bytes]:
+        from prometheus_client import REGISTRY, Gauge, generate_latest
 
-    async def readyz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n") if ready() else web.Response(status=503)
+        tasks = Gauge("funcyard_tasks", "Tasks on the event loop")
+        tasks.set_function(lambda: len(asyncio.all_tasks()))
+        for collector in collectors:
+            REGISTRY.register(collector)
+        return generate_latest
 
-    app = web.Application()
-    app.router.add_get("/metrics", make_aiohttp_handler())
-    app.router.add_get("/healthz", healthz)
-    app.router.add_get("/readyz", readyz)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    await web.TCPSite(runner, address, port).start()
-    logging.getLogger("funcyard").debug("Diagnostics listen on %s", runner.addresses[0][:2])
-    return runner
+    def page(path: bytes) -> tuple[bytes, bytes]:
+        if path == b"/metrics":
+            return b"200 OK", prepare_metrics()()
+        if path == b"/readyz" and not ready():
+            return b"503 Service Unavailable", b"not ready\n"
+        return (
+            (b"200 OK", b"ok\n") if path in (b"/healthz", b"/readyz") else (b"404 Not Found", b"")
+        )
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        unanswerable = (OSError, EOFError, IndexError, asyncio.LimitOverrunError)
+        with contextlib.closing(writer), contextlib.suppress(*unanswerable):
+            async with asyncio.timeout(_DIAGNOSTICS_TIMEOUT_S):
+                request = await reader.readuntil(b"\r\n\r\n")
+                status, body = page(request.split(b" ", 2)[1].partition(b"?")[0])
+                writer.write(_DIAGNOSTICS_HEAD % (status, len(body)) + body)
+                await writer.drain()
+
+    server = await asyncio.start_server(answer, address or None, port)
+    bound = server.sockets[0].getsockname()[1]
+    logging.getLogger("funcyard").debug("Diagnostics listen on port %d", bound)
+    return server

@@ -94,7 +94,7 @@ async def main() -> None:
     following = service.spawn(routing.follow(os.environ["FUNCYARD_CONTROLLER"], token_file, name))
     following.add_done_callback(lambda _: stop.set())
     runner = await serve(proxy, _listening_sockets(address))
-    diagnostics = await service.serve_diagnostics(
+    await service.serve_diagnostics(
         address,
         int(get("FUNCYARD_METRICS_PORT", "9090")),
         routing.known.is_set,
@@ -104,7 +104,6 @@ async def main() -> None:
     await stop.wait()
     log.debug("Draining %d requests", proxy.requests)
     await _drain(proxy, runner, float(get("FUNCYARD_SHUTDOWN_DELAY_SECONDS") or 0))
-    await diagnostics.cleanup()
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ MAX_HELD_BYTES = 128 << 20
 ASSURED_HELD_BYTES = 1 << 20
 # How long part of a backlog waits for starting instances while others could take it.
 SPREAD_S = 10
+# The most that a request should expect to wait for the sake of a larger batch.
+PACK_S = 0.005
 
 _load = attrgetter("load")
 
@@ -42,6 +44,8 @@ class App:
         self.statuses: Counter[int] = Counter()
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
         self.latency_s = 0.0
+        # The time that an instance needs for each request: by Little's law, latency over load.
+        self.service_s = 1.0
         self.links: dict[str, Link] = {}
         self.usable: list[Link] = []
         self.held: OrderedDict[asyncio.Future[Link], None] = OrderedDict()
@@ -70,11 +74,17 @@ class App:
         self._links_changed()
 
     def take(self) -> Link | None:
-        """Count a request on the least loaded link, unless it must wait its turn."""
+        """Count a request on a link, unless it must wait its turn.
+
+        It goes to the least loaded link, unless the first would get to it about as soon. Very
+        short calls thus stay together and travel in batches, which cost a fraction of single ones.
+        """
         usable = self.usable
         if not usable or self.held:
             return None
-        link = usable[0] if len(usable) == 1 else min(usable, key=_load)
+        link = usable[0]
+        if link.load * self.service_s > PACK_S and len(usable) > 1:
+            link = min(usable, key=_load)
         link.load += 1
         return link
 

@@ -92,11 +92,12 @@ class Proxy:
             try:
                 if held and request.transport is None:
                     raise client_gone()
-                pending = link.start(message, body)
+                pending, sent_s, load = link.start(message, body), perf_counter(), link.load
                 if more and not pending.done():
                     uploading = spawn(bodies.upload(request, link, message.id, len(body), limit))
                 if (answer := await pending) is not None:
                     head, first, rest = answer
+                    app.service_s += ((perf_counter() - sent_s) / load - app.service_s) / 32
                     if rest is not None:
                         return await bodies.download(request, link, head, first, rest)
                     return _whole_response(request, head, first)

@@ -45,8 +45,6 @@ class _Memory(msgspec.Struct):
 class Instance:
     def __init__(self, options: Options) -> None:
         self.phase: control.Phase = "starting"
-        self.settled = asyncio.Event()
-        """Set once nobody is waiting for this instance to start."""
         self.key = ""
         self.app: App | None = None
         self.pool = Pool(options, self.changed)
@@ -140,7 +138,6 @@ class Instance:
         await self.pool.started()
         if self.phase == "starting":
             self._enter("placeholder")
-            self.settled.set()
 
     def _receive(self, message: Any, _: bytes) -> None:
         match message:
@@ -193,14 +190,12 @@ class Instance:
         self._enter("ready")
         app.triggers.listen()
         tune_process()
-        self.settled.set()
 
     def _fail(self, failure: LoadFailed) -> None:
         log.error("The app cannot load: %s", failure)
         self._failure = failure
         spawn(self.pool.stop())
         self._enter("failed")
-        self.settled.set()
 
     async def _change_key(self, name: str, value: str | None) -> None:
         change_id = next(self._key_change_ids)

@@ -168,3 +168,15 @@ async def test_neither_side_of_a_link_talks_to_an_impostor(frontend):
         frontend.route(host)
         assert (await frontend.send()).status == 503
         assert host.requests == []
+
+
+async def test_slow_calls_go_to_the_least_loaded_instance_and_quick_ones_stay_together(frontend):
+    hosts = [await frontend.host(), await frontend.host()]
+    app = frontend.route(*hosts)
+    await frontend.until(lambda: len(app.usable) == 2)
+    for service_s, loads in ((0.05, [4, 4]), (0.0001, [0, 8])):
+        app.service_s = service_s
+        links = [app.take() for _ in range(8)]
+        assert sorted(link.load for link in app.usable) == loads
+        for link in links:
+            link.release()

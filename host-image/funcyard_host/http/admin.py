@@ -1,7 +1,6 @@
 """The admin API, under /admin. The dispatcher has checked the master key."""
 
 from collections.abc import Awaitable, Callable
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -85,6 +84,8 @@ class AdminApi:
             case "GET" | "POST", "ping":
                 return _OK
             case "GET", "status":
+                from importlib.metadata import version  # slow to import, and rarely asked for
+
                 facts = {"id": self._app, "state": "Running", "instanceId": self._instance}
                 return _json(facts | {"version": version("funcyard")})
             case "POST", "drain":
