@@ -63,7 +63,7 @@ async def main() -> None:
         collector.cancel()
         await asyncio.sleep(_SHUTDOWN_DELAY_S)  # until the Service sends no more
         await runner.cleanup()
-        await diagnostics.cleanup()
+        diagnostics.close()
 
 
 if __name__ == "__main__":
