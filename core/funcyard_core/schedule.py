@@ -77,19 +77,19 @@ class Cron(Schedule):
         }
         start = datetime.fromtimestamp(math.floor(time_s), UTC).replace(tzinfo=None)
         return min(
-            next((at_s for at_s in self._instants(start + offset) if at_s > time_s), math.inf)
+            next((at_s for at_s in self._instants(start + offset, fold) if at_s > time_s), math.inf)
             for offset in offsets
             if offset is not None
+            for fold in range(len(offsets) if self.continuous else 1)
         )
 
-    def _instants(self, start: datetime) -> Iterator[float]:
+    def _instants(self, start: datetime, fold: int) -> Iterator[float]:
+        """With `fold`, a time that the clocks repeat is taken the second time round."""
         for day in self._days(start.date()):
             for clock in self._times(start.time() if day == start.date() else time.min):
                 local = datetime.combine(day, clock, self.zone)
                 # For a time that the clocks skip, this is as far past the change.
-                yield (first_s := local.timestamp())
-                if self.continuous and (again_s := local.replace(fold=1).timestamp()) > first_s:
-                    yield again_s
+                yield max(local.timestamp(), local.replace(fold=fold).timestamp())
 
     def _days(self, start: date) -> Iterator[date]:
         days, months, weekdays = self.fields[3:]

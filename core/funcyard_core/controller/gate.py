@@ -125,7 +125,8 @@ class Gate:
 
     async def _greet(self, connection: Connection) -> None:
         try:
-            hello = await asyncio.wait_for(asyncio.shield(connection.hello), HELLO_S)
+            async with asyncio.timeout(HELLO_S):
+                hello = await asyncio.shield(connection.hello)
             await self._context.running.wait()
             async with asyncio.timeout(IDENTIFY_S), self._identifying:
                 if connection.closed.done():

@@ -89,7 +89,8 @@ class Host:
         self._inspections[number] = answer
         self.tell(Inspect(id=number))
         try:
-            return await asyncio.wait_for(answer, INSPECT_S)
+            async with asyncio.timeout(INSPECT_S):
+                return await answer
         except TimeoutError:
             return None
         finally:

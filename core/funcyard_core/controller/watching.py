@@ -126,6 +126,7 @@ async def _preload(types: frozenset[str]) -> None:
 
 async def _close(closing: Awaitable[None]) -> None:
     try:
-        await asyncio.wait_for(closing, 2)
+        async with asyncio.timeout(2):
+            await closing
     except Exception as error:
         log.debug("A source did not close: %s", describe(error))

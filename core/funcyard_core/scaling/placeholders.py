@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-HALF_LIFE_S = 3600
+HALF_LIFE_S = 600
 # Replacing a placeholder costs a start, so another shape must be this much more likely.
 INCUMBENCY = 2
 

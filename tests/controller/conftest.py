@@ -1,0 +1,39 @@
+import asyncio
+import logging
+
+import looptime
+import pytest
+
+from funcyard_core.controller import watching
+from tests.controller.world import World
+
+
+@pytest.fixture
+async def virtual_time():
+    # The looptime marker would leave fixtures on the real clock.
+    loop = looptime.patch_event_loop(asyncio.get_running_loop())
+    loop.setup_looptime(start=0, noop_cycles=0, _enabled=True)
+
+
+@pytest.fixture
+def seed():
+    return 0
+
+
+@pytest.fixture
+async def world(virtual_time, seed, monkeypatch, caplog):
+    """A running controller and the plan "premium". Every test must keep the world's rules."""
+
+    async def preloaded(types):
+        pass
+
+    world = World(seed)
+    monkeypatch.setattr(watching, "_preload", preloaded)
+    monkeypatch.setattr(watching.registry, "open_trigger", world.open_trigger)
+    world.plan()
+    world.start()
+    yield world
+    await world.close()
+    errors = [r for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
+    assert not errors
+    assert not world.violations
