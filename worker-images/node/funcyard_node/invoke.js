@@ -51,8 +51,8 @@ class Invoker {
     const outputs = names.filter((name) => metadata.bindings[name].direction === "out");
     this.trigger = names.find((name) => /trigger$/i.test(typeOf(name))) ?? "";
     this.inputs = names.filter((name) => name !== this.trigger && !outputs.includes(name));
-    this.httpOutput = outputs.find((name) => typeOf(name).toLowerCase() === "http");
-    this.otherOutputs = outputs.filter((name) => name !== this.httpOutput);
+    this.httpOutputs = outputs.filter((name) => typeOf(name).toLowerCase() === "http");
+    this.otherOutputs = outputs.filter((name) => !this.httpOutputs.includes(name));
   }
 
   /**
@@ -83,14 +83,17 @@ class Invoker {
         ? this.#callWithHooks(core, invocationModel, context, inputs)
         : invocationModel.invokeFunction(context, inputs, this.callback));
 
-      const direct = http && HttpRequest && this.httpOutput;
-      const response = direct ? takeOutput(context, direct, result) : undefined;
+      const direct = http && HttpRequest && this.httpOutputs.length > 0;
+      let response;
+      for (const name of direct ? this.httpOutputs : [])
+        response = takeOutput(context, name, result) ?? response;
       let answer = response === undefined ? undefined : fromResponse(response, call, streaming);
       if (answer instanceof Promise) answer = await answer;
       /** @type {import("./call").Output[]} */
       const outputs = [];
       if (!direct || this.otherOutputs.length) {
-        const rpc = await invocationModel.getResponse(context, direct === RETURN ? null : result);
+        const taken = direct && this.httpOutputs.includes(RETURN);
+        const rpc = await invocationModel.getResponse(context, taken ? null : result);
         for (const { name, data } of [...rpc.outputData, { name: RETURN, data: rpc.returnValue }]) {
           const output = toOutput(name, data);
           if (data?.http) answer = fromRpcHttp(data.http);

@@ -10,7 +10,6 @@ const { DependenciesMissing } = require("./dependencies");
 const { Invoker } = require("./invoke");
 const { Logs } = require("./logs");
 const { inspectModel } = require("./model");
-const { handOver, needsNewProcess, takeOver } = require("./relaunch");
 
 const TERMINATE_MS = 5000;
 
@@ -57,9 +56,7 @@ class Worker {
       case "cancel":
         return this.calls.get(id)?.cancel();
       case "load":
-        return needsNewProcess(message[3])
-          ? handOver(this.channel.socket, message)
-          : this.load(message);
+        return this.load(message);
     }
   }
 
@@ -120,6 +117,7 @@ class Worker {
   }
 
   terminate() {
+    if (!registry.locked) process.exit(0); // the app never started
     setTimeout(() => process.exit(0), TERMINATE_MS);
     runAppHooks("appTerminate").then(
       () => process.exit(0),
@@ -128,9 +126,7 @@ class Worker {
   }
 }
 
-if (!takeOver((socket, load) => new Worker(socket).load(load))) {
-  // Node loads the Fetch API on first use, which would be while a request waits.
-  void new Request("http://localhost/");
-  const worker = new Worker(net.connect(process.env.FUNCYARD_SOCKET ?? ""));
-  worker.channel.send(["hello", `Node.js ${process.versions.node}`]);
-}
+// Node loads the Fetch API on first use, which would be while a request waits.
+void new Request("http://localhost/");
+const worker = new Worker(net.connect(process.env.FUNCYARD_SOCKET ?? ""));
+worker.channel.send(["hello", `Node.js ${process.versions.node}`]);

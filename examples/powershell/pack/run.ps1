@@ -1,0 +1,3 @@
+param([string] $Order)
+
+Write-Host "Packed $Order"

@@ -1,0 +1,57 @@
+"""Command lines as host.json and worker.config.json give them: .NET's quoting, and `%NAME%`."""
+
+import re
+import shlex
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from funcyard_core.errors import AppConfigError
+
+_VARIABLE = re.compile(r"%([A-Za-z_]\w*)%", re.ASCII)
+_WORD = re.compile(r'(?:\\"|"(?:\\"|[^"])*"?|[^\s"])+')
+_QUOTE = re.compile(r'\\(")|"')
+
+
+def expand(text: str, environment: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda match: environment.get(match[1], match[0]), text)
+
+
+def shell_word(text: str, defaults: Mapping[str, str] | None = None) -> str:
+    """Leaves each `%NAME%` to the shell, since only the worker's container knows its own."""
+    pieces = []
+    for index, piece in enumerate(_VARIABLE.split(text)):
+        if index % 2:
+            pieces.append(f'"${{{piece}:-{(defaults or {}).get(piece, "")}}}"')
+        elif piece:
+            pieces.append(shlex.quote(piece))
+    return "".join(pieces) or "''"
+
+
+def shell_arguments(arguments: Any, environment: Mapping[str, str], what: str) -> list[str]:
+    """Azure joins the list into one line, so an item may hold several arguments."""
+    if not isinstance(arguments or [], list):
+        raise AppConfigError(f"{what} must be a list of strings.")
+    line = expand(" ".join(map(str, arguments or [])), environment)
+    words = [_QUOTE.sub(r"\1", word) for word in _WORD.findall(line)]
+    return [
+        f"${whole[1]}" if (whole := _VARIABLE.fullmatch(word)) else shell_word(word)
+        for word in words
+    ]
+
+
+def make_runnable(path: Path) -> None:
+    """A zip made on Windows has no executable bits."""
+    with path.open("rb") as file:
+        if file.read(2) == b"MZ":
+            raise AppConfigError(f"{path.name} is a Windows program. Build it for Linux.")
+    mode = path.stat().st_mode
+    if mode & stat.S_IXUSR:
+        return
+    try:
+        path.chmod(mode | stat.S_IXUSR)
+    except OSError:
+        raise AppConfigError(
+            f"{path.name} is not executable, and cannot be made so. Run `chmod +x` on it."
+        ) from None

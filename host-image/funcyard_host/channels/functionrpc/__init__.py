@@ -1,0 +1,28 @@
+"""Drives any of Microsoft's language workers, over their gRPC protocol, FunctionRpc."""
+
+from funcyard_core.wire.channel import Receiver
+from funcyard_host.channels.base import AppContext, WorkerChannel
+from funcyard_host.channels.functionrpc.channel import FunctionRpcChannel
+from funcyard_host.channels.functionrpc.launch import read_launch
+from funcyard_host.slot import Slot
+
+
+class FunctionRpcConnector:
+    # A JVM or CLR that is given its settings after it has started misses some of them.
+    needs_app = True
+
+    def __init__(self, stack: str) -> None:
+        self._stack = stack
+
+    async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
+        assert app is not None
+        launch = read_launch(self._stack, slot.directory, app)
+        channel = FunctionRpcChannel(slot, receive, app, launch)
+        try:
+            arguments = await channel.stream.listen()
+            slot.start(f"{launch.command} {arguments}", launch.environment, app.directory)
+            await channel.stream.opened.wait()
+        except BaseException:
+            channel.close("did not start")
+            raise
+        return channel

@@ -1,0 +1,128 @@
+"""From a worker.config.json to the command that starts its worker."""
+
+import platform
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from funcyard_core.config import Settings, is_true, lower_keys, read_json
+from funcyard_core.errors import AppConfigError
+from funcyard_host.channels import command
+from funcyard_host.channels.base import AppContext
+
+CONFIG = "worker.config.json"
+_VERSION = "FUNCTIONS_WORKER_RUNTIME_VERSION"
+_OS = "OSX" if sys.platform == "darwin" else "LINUX"
+_ARCHITECTURE = "Arm64" if platform.machine() in ("aarch64", "arm64") else "X64"
+# Azure's host raises these from their workers' default of about one call at a time.
+_CONCURRENCY = {
+    "python": "PYTHON_THREADPOOL_THREAD_COUNT",
+    "powershell": "PSWorkerInProcConcurrencyUpperBound",
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: str  # shell words, before the arguments that name the host
+    directory: str  # the worker's, as its own container sees it
+    environment: dict[str, str]
+    indexes: bool  # whether to ask the worker what functions the app has
+
+
+def read_launch(stack: str, slot_directory: Path, app: AppContext) -> Launch:
+    if (slot_directory / CONFIG).exists():
+        path, directory = slot_directory / CONFIG, (slot_directory / "directory").read_text()
+    elif (app.directory / CONFIG).exists():
+        path, directory = app.directory / CONFIG, str(app.directory)
+    else:
+        raise AppConfigError(_no_worker(stack, app))
+    environment = app.environment | {"FUNCTIONS_WORKER_DIRECTORY": directory}
+    if stack in _CONCURRENCY:
+        environment.setdefault(_CONCURRENCY[stack], "1000")
+    description = _description(lower_keys(read_json(path)), Settings(environment))
+    line = _command_line(description, directory, environment)
+    return Launch(line, directory, environment, is_true(description.get("workerindexing")))
+
+
+def _no_worker(stack: str, app: AppContext) -> str:
+    if stack != "dotnet-isolated":
+        return (
+            f"The {stack} stack runs on Microsoft's worker, which was not found. On a cluster, use "
+            "a worker image that holds it. For a local run, install Azure Functions Core Tools, or "
+            f"set languageWorkers__{stack}__workerDirectory to the folder with its {CONFIG}."
+        )
+    built_in_process = any(
+        "Microsoft.NET.Sdk.Functions" in path.read_text(errors="replace")
+        for pattern in ("*/function.json", "*.??proj")
+        for path in app.directory.glob(pattern)
+    )
+    runtime = app.environment.get("FUNCTIONS_WORKER_RUNTIME", "").lower()
+    if built_in_process or runtime == "dotnet" or any(app.directory.glob("*/*.csx")):
+        return (
+            "This is a .NET in-process app, which runs only inside Microsoft's own host. Move it "
+            "to the isolated worker model: https://learn.microsoft.com/azure/azure-functions/"
+            "migrate-dotnet-to-isolated-model"
+        )
+    return f"The app has no {CONFIG}. Use the folder that `dotnet publish` writes, not the sources."
+
+
+def _description(config: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """With the first profile that applies, and then the app's languageWorkers settings."""
+    description = config.get("description")
+    if not isinstance(description, dict) or not description.get("defaultexecutablepath"):
+        raise AppConfigError(f"{CONFIG} needs description.defaultExecutablePath.")
+    try:
+        for profile in config.get("profiles") or []:
+            if all(_holds(condition, settings) for condition in profile["conditions"]):
+                description |= {
+                    key: value for key, value in profile["description"].items() if value
+                }
+                break
+    except (AttributeError, KeyError, TypeError, re.error):
+        raise AppConfigError(f"{CONFIG} has a profile that is not well formed.") from None
+    section = f"languageWorkers:{description.get('language')}"
+    for key in ("defaultexecutablepath", "defaultruntimeversion"):
+        description[key] = settings.get(f"{section}:{key}", description.get(key))
+    description["extraarguments"] = [settings.get(f"{section}:arguments", "")]
+    return description
+
+
+def _holds(condition: dict[str, Any], settings: Settings) -> bool:
+    name = condition["conditionname"]
+    if condition["conditiontype"] == "environment":
+        value = settings.get(name)
+    else:
+        value = _OS if name.lower() == "platform" else None
+    return bool(value and re.search(condition["conditionexpression"], value))
+
+
+def _command_line(description: dict[str, Any], directory: str, environment: dict[str, str]) -> str:
+    def arguments(key: str) -> list[str]:
+        given = description.get(key)
+        if isinstance(given, list):
+            given = [str(item).replace("{workerDirectoryPath}", directory) for item in given]
+        return command.shell_arguments(given, environment, f"{CONFIG}'s {key}")
+
+    program = command.expand(str(description["defaultexecutablepath"]), environment)
+    if program.startswith("{WorkerRoot}"):  # a self-contained .NET app
+        path = Path(directory, program.removeprefix("{WorkerRoot}"))
+        if not path.is_file():
+            raise AppConfigError(f"{path.name}, which {CONFIG} names, is not in the app.")
+        command.make_runnable(path)
+        program = str(path)
+    worker = str(description.get("defaultworkerpath") or "")
+    worker = worker.replace("{os}", _OS).replace("{architecture}", _ARCHITECTURE)
+    if version := re.match(r"~?(\d+(\.\d+)?)", environment.get(_VERSION, "")):
+        worker = worker.replace(f"%{_VERSION}%", version[1])
+    default_version = re.sub(r"[^\w.]", "", str(description.get("defaultruntimeversion") or ""))
+    defaults = {_VERSION: default_version, "JAVA_HOME": "/usr"}
+    words = [
+        command.shell_word(program, defaults),
+        *arguments("arguments"),
+        *arguments("extraarguments"),
+        *([command.shell_word(str(Path(directory, worker)), defaults)] if worker else []),
+        *arguments("workerarguments"),
+    ]
+    return " ".join(words)

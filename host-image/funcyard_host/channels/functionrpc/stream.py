@@ -1,0 +1,85 @@
+"""The gRPC stream to one worker. Each has a server of its own, so that it fails alone."""
+
+import asyncio
+import contextlib
+import secrets
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from funcyard_core.service import spawn
+from funcyard_core.wire.worker import MAX_FRAME_BYTES
+from funcyard_host.channels.functionrpc.messages import METHOD, SERVICE, rpc
+
+_Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+class Stream:
+    def __init__(self, heard: Callable[[str, Any], None], ended: Callable[[str], None]) -> None:
+        self.opened = asyncio.Event()
+        self._heard = heard
+        self._ended = ended
+        self._worker_id = str(uuid.uuid4())
+        self._request_id = str(uuid.uuid4())
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        handlers: dict[str, Any] = {METHOD: grpc.stream_stream_rpc_method_handler(self._serve)}
+        self._server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
+            options=[
+                ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
+                ("grpc.so_reuseport", 0),
+            ],
+        )
+
+    async def listen(self) -> str:
+        """Returns the arguments that tell a worker where to dial, in both of their spellings."""
+        port = self._server.add_insecure_port("127.0.0.1:0")
+        await self._server.start()
+        return (
+            f"--host 127.0.0.1 --port {port} --workerId {self._worker_id} "
+            f"--requestId {self._request_id} --grpcMaxMessageLength {MAX_FRAME_BYTES} "
+            f"--functions-uri http://127.0.0.1:{port}/ --functions-worker-id {self._worker_id} "
+            f"--functions-request-id {self._request_id} "
+            f"--functions-grpc-max-message-length {MAX_FRAME_BYTES}"
+        )
+
+    def send(self, **content: Any) -> None:
+        message = rpc.StreamingMessage(request_id=self._request_id, **content)
+        self._outbox.put_nowait(message.SerializeToString())
+
+    async def stop(self, grace_s: float) -> None:
+        await self._server.stop(grace_s)
+
+    async def _serve(self, _: object, context: _Context) -> None:
+        if not self._proves_itself(await context.read()):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "This is another worker's port.")
+        self.opened.set()
+        writing = spawn(self._write(context))
+        reason = "closed by the other side"
+        try:
+            while isinstance(data := await context.read(), bytes):
+                message = rpc.StreamingMessage.FromString(data)
+                if kind := message.WhichOneof("content"):
+                    self._heard(kind, getattr(message, kind))
+        except DecodeError:
+            reason = "protocol error: it sent a message that is not FunctionRpc"
+        finally:
+            writing.cancel()
+            self._ended(reason)
+
+    def _proves_itself(self, first: object) -> bool:
+        if self.opened.is_set() or not isinstance(first, bytes):
+            return False
+        try:
+            claimed = rpc.StreamingMessage.FromString(first).start_stream.worker_id
+        except DecodeError:
+            return False
+        return secrets.compare_digest(claimed.encode(), self._worker_id.encode())
+
+    async def _write(self, context: _Context) -> None:
+        with contextlib.suppress(grpc.aio.BaseError):  # reading ends too, and says why
+            while True:
+                await context.write(await self._outbox.get())
