@@ -6,14 +6,16 @@ FROM ${BUSYBOX} AS busybox
 
 FROM ${BASE}
 ARG PIP_CERT
-COPY pyproject.toml constraints.txt core/install-image.sh /opt/install/
+COPY core/install-image.sh /opt/install/
+RUN sh /opt/install/install-image.sh
+COPY pyproject.toml constraints.txt /opt/install/
 RUN sh /opt/install/install-image.sh --group host
 # A static program that copies an app out of an image which holds nothing else.
 COPY --from=busybox /bin/busybox /opt/tools/busybox
 COPY worker-images/python/funcyard_worker /opt/funcyard/funcyard_worker
 COPY core/funcyard_core /opt/funcyard/funcyard_core
 COPY host-image/funcyard_host /opt/funcyard/funcyard_host
-RUN python3 -m compileall -q /opt/funcyard
+RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_host.__main__"
 ENV PATH=/opt/venv/bin:$PATH
 USER 10001:10001
 ENTRYPOINT ["/opt/venv/bin/python", "-m", "funcyard_host"]

@@ -2,10 +2,12 @@
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 ARG PIP_CERT
-COPY pyproject.toml constraints.txt core/install-image.sh /opt/install/
+COPY core/install-image.sh /opt/install/
+RUN sh /opt/install/install-image.sh
+COPY pyproject.toml constraints.txt /opt/install/
 RUN sh /opt/install/install-image.sh --group operator
 COPY core/funcyard_core /opt/funcyard/funcyard_core
 COPY operator/funcyard_operator /opt/funcyard/funcyard_operator
-RUN python3 -m compileall -q /opt/funcyard
+RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_operator.__main__"
 USER 10001:10001
 ENTRYPOINT ["/opt/venv/bin/python", "-m", "funcyard_operator"]

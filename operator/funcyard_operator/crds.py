@@ -53,7 +53,7 @@ _RULES = {
         )
     },
     "FunctionPlanSpec": {
-        "self.minimumInstances <= self.maximumBurst": (
+        "!has(self.maximumBurst) || self.minimumInstances <= self.maximumBurst": (
             "minimumInstances cannot be more than maximumBurst"
         )
     },

@@ -37,9 +37,10 @@ class Mirror:
         key, metadata = key_of(body), body["metadata"]
         # Within one resource type, versions are increasing integers.
         version = int(metadata["resourceVersion"])
+        news = again or deleted
         # If we do not know it, the last listing did not have it.
         seen = self._seen.get(key, _Seen(self._listed_version, None))
-        if version < seen.version or (version == seen.version and not (seen.uid and again)):
+        if version < seen.version or (version == seen.version and not (seen.uid and news)):
             return
         if seen.uid and (deleted or seen.uid != metadata["uid"]):
             self._seen[key] = _Seen(version, None)

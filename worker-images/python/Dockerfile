@@ -3,7 +3,9 @@ ARG VERSION=3.11
 ARG BASE=python:${VERSION}-slim
 FROM ${BASE}
 ARG PIP_CERT
-COPY constraints.txt core/install-image.sh /opt/install/
+COPY core/install-image.sh /opt/install/
+RUN sh /opt/install/install-image.sh
+COPY constraints.txt /opt/install/
 RUN sh /opt/install/install-image.sh azure-functions packaging
 COPY worker-images/launcher/funcyard_launcher/launcher.sh /opt/funcyard/
 COPY worker-images/python/funcyard_worker /opt/funcyard/funcyard_worker

@@ -31,6 +31,8 @@ labels: {{- include "funcyard.labels" . | nindent 2 }}
 {{/* Part of a pod's spec. Also takes "values", the component's. */}}
 {{- define "funcyard.podSettings" -}}
 enableServiceLinks: false
+# As process 1, a Python that is still starting would ignore SIGTERM.
+shareProcessNamespace: true
 securityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}

@@ -538,7 +538,7 @@ spec:
                 maximum: 1000
                 default: 20
             x-kubernetes-validations:
-            - rule: self.minimumInstances <= self.maximumBurst
+            - rule: '!has(self.maximumBurst) || self.minimumInstances <= self.maximumBurst'
               message: minimumInstances cannot be more than maximumBurst
             default: {}
           status:

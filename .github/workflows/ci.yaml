@@ -1,0 +1,71 @@
+# This workflow has been linted but never run. .ci/run is what runs the same tests today.
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          # The last one is the default.
+          python-version: |
+            3.10
+            3.12
+            3.13
+            3.11
+      - uses: actions/setup-node@v4
+        with: {node-version: 20}
+      - uses: actions/setup-go@v5
+        with: {go-version: stable, cache: false}
+      - run: sudo apt-get update -q && sudo apt-get install -y -q redis-server rabbitmq-server
+      - run: make lint test
+
+  kind:
+    name: kind (${{ matrix.name }})
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: Python, Node and custom handlers
+            tests: .ci/cluster-tests
+          - name: .NET, Java and PowerShell
+            images: worker-dotnet-isolated-8.0 worker-java-17 worker-powershell-7.4
+            tests: .venv/bin/pytest tests/cluster -m microsoft_images --timeout 900
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.11"}
+      - uses: actions/setup-node@v4
+        with: {node-version: 20}
+      - uses: actions/setup-go@v5
+        with: {go-version: stable, cache: false}
+      - uses: actions/setup-dotnet@v4
+        if: matrix.images
+        with: {dotnet-version: 8.0.x}
+      - uses: actions/setup-java@v4
+        if: matrix.images
+        with: {distribution: temurin, java-version: 17}
+      - uses: azure/setup-helm@v4
+      - uses: helm/kind-action@v1
+        with: {install_only: true}
+      - run: make setup
+      - run: .ci/kind ${{ matrix.images }}
+      - run: ${{ matrix.tests }}
+      - if: failure()
+        run: kubectl -n funcyard logs -l app.kubernetes.io/name=funcyard --prefix --tail 200

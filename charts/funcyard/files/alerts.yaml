@@ -1,0 +1,46 @@
+groups:
+  - name: funcyard
+    rules:
+      - alert: FuncyardHasNoLeader
+        expr: absent(funcyard_operator_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator leads. Running apps serve, but none scales or wakes and no timer fires.
+      - alert: FuncyardHasNoFrontEnd
+        expr: funcyard_frontends == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No FrontEnd is connected to the scale controller.
+      - alert: FuncyardApiCallsFail
+        expr: sum(rate(funcyard_operator_api_requests_total{code=~"none|403|429|5.."}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator's calls to the API server keep failing.
+      - alert: FunctionAppUnhealthy
+        expr: funcyard_app_condition{condition=~"Ready|FunctionsHealthy|InstancesHealthy"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.app }} is not {{ $labels.condition }}. Its status says why."
+      - alert: FunctionAppHeldBack
+        expr: funcyard_app_condition{condition="ScalingLimited"} == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.app }} wants more instances than it may have."
+      - alert: FunctionAppRequestsFail
+        expr: |
+          sum by (namespace, app) (rate(funcyard_frontend_requests_total{code=~"429|5.."}[5m]))
+            / sum by (namespace, app) (rate(funcyard_frontend_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the requests to {{ $labels.namespace }}/{{ $labels.app }} fail."
+      - alert: FunctionAppWorkersRestart
+        expr: sum by (namespace, app) (increase(funcyard_host_worker_restarts_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers of {{ $labels.namespace }}/{{ $labels.app }} keep crashing or timing out."

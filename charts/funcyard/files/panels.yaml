@@ -1,0 +1,32 @@
+# The Grafana dashboard's panels. IN stands for the chosen namespaces and apps.
+- title: Plans against their burst limits
+  queries:
+    "{{namespace}}/{{plan}}": funcyard_plan_instances{namespace=~"$namespace"}
+    "{{namespace}}/{{plan}} limit": funcyard_plan_maximum_burst{namespace=~"$namespace"}
+- title: Instances
+  queries:
+    "{{app}} {{phase}}": sum by (app, phase) (funcyard_app_instances{IN}) > 0
+    "{{app}} wanted": sum by (app) (funcyard_app_instances_wanted{IN}) > 0
+- title: Requests
+  unit: reqps
+  queries:
+    "{{app}} {{code}}": sum by (app, code) (rate(funcyard_frontend_requests_total{IN}[$__rate_interval]))
+- title: Time to answer, 99th percentile
+  unit: s
+  queries:
+    "{{app}}": histogram_quantile(0.99, sum by (app, le) (rate(funcyard_frontend_request_duration_seconds_bucket{IN}[$__rate_interval])))
+- title: Waiting work
+  queries:
+    "{{app}} held requests": sum by (app) (funcyard_frontend_requests_held{IN})
+    "{{app}} {{function}}": sum by (app, function) (funcyard_app_backlog{IN})
+- title: Invocations
+  unit: ops
+  queries:
+    "{{app}} {{function}} {{outcome}}": sum by (app, function, outcome) (rate(funcyard_host_invocations_total{IN}[$__rate_interval]))
+- title: Run time, 95th percentile
+  unit: s
+  queries:
+    "{{app}} {{function}}": histogram_quantile(0.95, sum by (app, function, le) (rate(funcyard_host_invocation_duration_seconds_bucket{IN}[$__rate_interval])))
+- title: Worker restarts
+  queries:
+    "{{app}}": sum by (app) (increase(funcyard_host_worker_restarts_total{IN}[$__rate_interval]))

@@ -1,0 +1,79 @@
+"""Fixtures for tests that run on the cluster of KUBECONFIG, where the chart is installed."""
+
+import contextlib
+import uuid
+
+import pytest
+
+from tests.support.azurite import Azurite
+from tests.support.cluster import Cluster, Namespace
+from tests.support.cluster_load import Queues
+
+
+def pytest_configure(config):
+    for marker in (
+        "disruptive: restarts a part of funcyard itself, so it runs alone",
+        "microsoft_images: needs worker images that are built from Microsoft's",
+    ):
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for value in getattr(item, "funcargs", {}).values():
+            namespace = getattr(value, "namespace", value)
+            if isinstance(namespace, Namespace):
+                report.sections.append((f"namespace {namespace.name}", namespace.report()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    return Cluster(tmp_path_factory.mktemp("cluster"))
+
+
+@pytest.fixture(scope="session")
+def storage(cluster, tmp_path_factory):
+    """An Azurite that pods reach too."""
+    directory = tmp_path_factory.mktemp("storage")
+    with Azurite(directory, cluster.own_address, in_memory=True) as azurite:
+        yield azurite
+
+
+@pytest.fixture
+def queues(storage):
+    return Queues(storage)
+
+
+@contextlib.contextmanager
+def _new_namespace(cluster):
+    """It enforces the restricted Pod Security level, so every test shows that pods pass it."""
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.kind("Namespace").create(body={"metadata": {"name": name, "labels": labels}})
+    try:
+        yield Namespace(cluster, name)
+    finally:
+        # Apps first: the namespace's own clean-up waits five seconds before it starts.
+        for kind in ("FunctionApp", "FunctionPlan"):
+            cluster.kind(kind).delete(namespace=name, field_selector=f"metadata.namespace={name}")
+        cluster.kind("Namespace").delete(name=name)
+
+
+@pytest.fixture
+def new_namespace(cluster):
+    with contextlib.ExitStack() as exits:
+        yield lambda: exits.enter_context(_new_namespace(cluster))
+
+
+@pytest.fixture
+def namespace(new_namespace):
+    return new_namespace()
+
+
+@pytest.fixture(scope="module")
+def module_namespace(cluster):
+    with _new_namespace(cluster) as namespace:
+        yield namespace

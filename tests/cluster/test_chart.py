@@ -1,0 +1,84 @@
+"""What Helm makes of values. These need Helm, and change nothing on the cluster."""
+
+import json
+
+import msgspec
+import pytest
+import yaml
+
+from funcyard_operator.config import Config
+
+EVERYTHING = {
+    "domain": "Example.com",
+    "image": {"registry": "registry.example.com/team/", "tag": "7", "pullSecrets": ["pull"]},
+    "stacks": {"python": {"versions": {"3.14": "example.com/python:14"}}},
+    "otlpEndpoint": "http://collector:4318",
+    "frontend": {"trustedProxies": ["10.0.0.0/8", "fd00::/8"], "nodeSelector": {"pool": "edge"}},
+    "ingress": {"enabled": True, "hosts": ["*.shop.example.com"], "tls": [{"secretName": "tls"}]},
+    "httpRoute": {"enabled": True, "parentRefs": [{"name": "public"}]},
+    "networkPolicy": {"appNamespaces": ["default"], "metricsFrom": [{"podSelector": {}}]},
+    "monitoring": {"podMonitor": True, "alerts": True, "dashboard": True},
+}
+
+
+def template(cluster, values, **options):
+    sets = [f"--set-json={key}={json.dumps(value)}" for key, value in values.items()]
+    command = ("helm", "template", "funcyard", "charts/funcyard", "-n", cluster.system.name)
+    return cluster.run(*command, *sets, **options)
+
+
+@pytest.fixture(scope="module")
+def rendered(cluster):
+    objects = filter(None, yaml.safe_load_all(template(cluster, EVERYTHING).stdout))
+    return {(body["kind"], body["metadata"]["name"]): body for body in objects}
+
+
+def environment(rendered, name):
+    [container] = rendered["Deployment", name]["spec"]["template"]["spec"]["containers"]
+    return {each["name"]: each.get("value") for each in container["env"]}
+
+
+def test_values_reach_the_operator_and_the_frontend(rendered):
+    text = environment(rendered, "funcyard-operator")["FUNCYARD_CONFIG"]
+    config = msgspec.json.decode(text, type=Config)
+    assert (config.url_scheme, config.domain) == ("https", "example.com")
+    versions = config.stacks["python"].versions
+    assert versions["3.11"] == "registry.example.com/team/worker-python-3.11:7"
+    assert versions["3.14"] == "example.com/python:14"
+    frontend = environment(rendered, "funcyard-frontend")
+    assert frontend["FUNCYARD_TRUSTED_PROXIES"] == "10.0.0.0/8,fd00::/8"
+    assert frontend["OTEL_EXPORTER_OTLP_ENDPOINT"] == config.otlp_endpoint != ""
+
+
+def test_the_api_server_accepts_the_optional_objects(cluster, rendered, tmp_path):
+    built_in = [
+        body for (kind, _), body in rendered.items() if kind in ("Ingress", "NetworkPolicy")
+    ]
+    assert len(built_in) == 5
+    (tmp_path / "objects.yaml").write_text(yaml.safe_dump_all(built_in))
+    cluster.run("kubectl", "apply", "--dry-run=server", "-f", tmp_path / "objects.yaml")
+
+
+def test_the_dashboard_is_json_with_a_query_in_every_panel(rendered):
+    dashboard = json.loads(rendered["ConfigMap", "funcyard-dashboard"]["data"]["funcyard.json"])
+    assert len(dashboard["panels"]) > 1
+    assert all("$namespace" in panel["targets"][0]["expr"] for panel in dashboard["panels"])
+
+
+def test_uninstalling_keeps_the_crds(rendered):
+    crds = [body for (kind, _), body in rendered.items() if kind == "CustomResourceDefinition"]
+    policies = [crd["metadata"]["annotations"]["helm.sh/resource-policy"] for crd in crds]
+    assert policies == ["keep", "keep"]
+
+
+BAD = {
+    "a misspelt key": ({"frontend.replica": 3}, "replica"),
+    "a version as a number": ({"stacks.python.default": 3.1}, "string"),
+    "a default with no image": ({"stacks.python.default": "2.7"}, "3.10, 3.11"),
+    "a route with no gateway": ({"httpRoute.enabled": True}, "must name a Gateway"),
+}
+
+
+@pytest.mark.parametrize("values, message", BAD.values(), ids=list(BAD))
+def test_bad_values_are_refused(cluster, values, message):
+    assert message in template(cluster, values, check=False).stderr
