@@ -7,7 +7,7 @@ import { clock, html, svg } from "./dom.js";
  */
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [340, 150, 34, 8, 20];
-const SPANS_S = [60, 120, 300, 900];
+const [SHORTEST_S, LONGEST_S] = [60, 900];
 
 /**
  * A round figure that is no less than the peak, and whose half is whole.
@@ -26,7 +26,7 @@ function ceiling(peak) {
  */
 export function chart(title, history, nowS, lines) {
   const knownS = nowS - (history[0]?.timeS ?? nowS);
-  const spanS = SPANS_S.find((span) => span >= knownS) ?? Math.max(...SPANS_S);
+  const spanS = Math.min(Math.max(knownS, SHORTEST_S), LONGEST_S);
   const top = ceiling(Math.max(0, ...lines.flatMap((line) => history.map(line.value))));
   /** @param {number} timeS */
   const x = (timeS) => LEFT + (WIDTH - LEFT) * Math.max(0, 1 - (nowS - timeS) / spanS);
@@ -39,7 +39,8 @@ export function chart(title, history, nowS, lines) {
     svg("text", { x: LEFT - 7, y: y(value) + 4, "text-anchor": "end" }, figure.format(value)),
   ]);
   const [first, last] = [history[0], history.at(-1)];
-  const paths = lines.flatMap(({ colour, dashed, value }) => {
+  // The first line is drawn last, on top.
+  const paths = lines.toReversed().flatMap(({ colour, dashed, value }) => {
     if (!first) return [];
     const steps = history.map((sample) => `H${x(sample.timeS)}V${y(value(sample))}`).join("");
     const d = `M${x(first.timeS)},${y(value(first))}${steps}H${WIDTH}`;

@@ -22,7 +22,10 @@ function listed(resources, most, view) {
   const text = filter?.value.trim().toLowerCase() ?? "";
   const found = resources.filter((resource) => views.keyOf(resource).includes(text));
   const rest = found.length - most;
-  return [...found.slice(0, most).map(view), rest > 0 && html("p.quiet", `${rest} more: filter to find them`)];
+  return [
+    ...found.slice(0, most).map(view),
+    rest > 0 && html("p.quiet", `${rest} more: filter to find them`),
+  ];
 }
 
 function render() {

@@ -62,5 +62,7 @@ function grow(sum, now, before) {
   sum.calls += now.calls - (base?.calls ?? 0);
   sum.errors += now.errors - (base?.errors ?? 0);
   sum.durationS += now.durationS - (base?.durationS ?? 0);
-  sum.buckets = sum.buckets.map((had, at) => had + (now.buckets[at] ?? 0) - (base?.buckets[at] ?? 0));
+  sum.buckets = sum.buckets.map(
+    (had, at) => had + (now.buckets[at] ?? 0) - (base?.buckets[at] ?? 0),
+  );
 }

@@ -43,7 +43,9 @@ function state(app) {
   const ready = app.conditions.find(({ type }) => type === "Ready");
   if (ready?.status === "False") return html("span.pill.bad", ready.reason);
   if (ready?.status !== "True") return html("span.pill.blue", ready?.reason ?? "Pending");
-  return app.instances.length ? html("span.pill.good", "Running") : html("span.pill.quiet", "Sleeping");
+  return app.instances.length
+    ? html("span.pill.good", "Running")
+    : html("span.pill.quiet", "Sleeping");
 }
 
 /** @param {Plan} plan */
@@ -62,9 +64,17 @@ export function planCard(plan) {
   });
   return html(
     "section.card",
-    html("div.row.spread", html("b", plan.name), html("span", `${plan.instances} of ${plan.maximumBurst}`)),
+    html(
+      "div.row.spread",
+      html("b", plan.name),
+      html("span", `${plan.instances} of ${plan.maximumBurst}`),
+    ),
     html("div.slots", ...slots),
-    html("p.quiet.small", `${plan.namespace} · ${plan.tier} · ${counted(waiting, "placeholder")}`),
+    html(
+      "p.quiet.small",
+      `${plan.namespace} · ${plan.tier}`,
+      waiting > 0 && ` · ${counted(waiting, "placeholder")}`,
+    ),
     ...faults(plan),
   );
 }
@@ -77,7 +87,10 @@ export function appLink(app, chosen) {
   const link = html(
     "a.card",
     html("div.row.spread", html("b", app.name), state(app)),
-    html("p.quiet.small", `${app.namespace} · ${app.stack} · ${counted(app.instances.length, "instance")}`),
+    html(
+      "p.quiet.small",
+      `${app.namespace} · ${app.stack} · ${counted(app.instances.length, "instance")}`,
+    ),
   );
   link.setAttribute("href", `#${keyOf(app)}`);
   if (chosen) link.setAttribute("aria-current", "page");
@@ -87,7 +100,13 @@ export function appLink(app, chosen) {
 /** @param {App} app */
 export function summary(app) {
   const about = html("span.quiet", `plan ${app.plan} · revision ${app.revision ?? "none yet"}`);
-  const heading = html("div.row", html("h3", app.name), state(app), html("code.quiet", app.url), about);
+  const heading = html(
+    "div.row",
+    html("h3", app.name),
+    state(app),
+    html("code.quiet", app.url),
+    about,
+  );
   return [heading, ...faults(app)];
 }
 
@@ -101,7 +120,7 @@ export function charts({ history }, plan, nowS) {
     chart("Instances", history, nowS, [
       { label: "running", colour: "blue", value: (sample) => sample.instances },
       { label: "wanted", colour: "warn", dashed: true, value: (sample) => sample.wanted },
-      { label: "limit", colour: "quiet", dashed: true, value: () => plan?.maximumBurst ?? 0 },
+      { label: "burst", colour: "quiet", dashed: true, value: () => plan?.maximumBurst ?? 0 },
     ]),
     chart("HTTP demand", history, nowS, [
       { label: "held or in flight", colour: "good", value: (sample) => sample.requests },
@@ -116,7 +135,8 @@ export function charts({ history }, plan, nowS) {
 function about(each) {
   if (each.error) return html("p.bad", each.error);
   if (each.disabled) return html("span.quiet", "disabled");
-  if (each.route !== null) return html("code", `${each.methods.join(",").toUpperCase()} ${each.route}`.trim());
+  if (each.route !== null)
+    return html("code", `${each.methods.join(",").toUpperCase()} ${each.route}`.trim());
   if (each.nextTickS !== null) return html("span.quiet", `next at ${clock(each.nextTickS)}`);
   return each.backlog !== null && html("span.quiet", each.backlog, " in its backlog");
 }
@@ -131,7 +151,10 @@ export function functions(app, rates) {
     const figures = rate?.perS
       ? [
           rate.perS.toFixed(1),
-          html(rate.errorsPerS ? "b.bad" : "span", `${((100 * rate.errorsPerS) / rate.perS).toFixed(1)}%`),
+          html(
+            rate.errorsPerS ? "b.bad" : "span",
+            `${((100 * rate.errorsPerS) / rate.perS).toFixed(1)}%`,
+          ),
           duration(rate.meanS),
           rate.p95BelowS < Infinity ? `≤ ${duration(rate.p95BelowS)}` : "> 10 min",
         ]
@@ -166,7 +189,10 @@ export function processes(app, nowS) {
     return rows.length ? rows : [owner];
   });
   const headings = ["Instance", "", "Process", "PID", "CPU", "Memory", "Restarts", "Calls", "Age"];
-  return card("Processes", groups.length ? table(headings, 3, groups) : html("p.quiet", "None runs."));
+  return card(
+    "Processes",
+    groups.length ? table(headings, 3, groups) : html("p.quiet", "None runs."),
+  );
 }
 
 /** @param {App} app */
@@ -176,5 +202,8 @@ export function decisions(app) {
     const when = html("span.quiet.small", clock(timeS));
     return html("li", html("div.row.spread", step, when), html("p.small", reason));
   });
-  return card("Scaling decisions", items.length ? html("ol", ...items.reverse()) : html("p.quiet", "None yet."));
+  return card(
+    "Scaling decisions",
+    items.length ? html("ol", ...items.reverse()) : html("p.quiet", "None yet."),
+  );
 }
