@@ -66,7 +66,7 @@ class Interval(Schedule):
 @dataclass(frozen=True)
 class Cron(Schedule):
     fields: tuple[tuple[int, ...], ...]
-    # A range, step or star in the time of day goes on through an hour that the clocks repeat.
+    # One with a range in its time of day goes on through an hour that the clocks repeat.
     continuous: bool
 
     def next_after(self, time_s: float) -> float:
@@ -88,8 +88,10 @@ class Cron(Schedule):
         for day in self._days(start.date()):
             for clock in self._times(start.time() if day == start.date() else time.min):
                 local = datetime.combine(day, clock, self.zone)
-                # For a time that the clocks skip, this is as far past the change.
-                yield max(local.timestamp(), local.replace(fold=fold).timestamp())
+                first_s, second_s = local.timestamp(), local.replace(fold=1).timestamp()
+                # They are the wrong way round for a time that the clocks skip, as Azure does too.
+                if first_s <= second_s:
+                    yield second_s if fold else first_s
 
     def _days(self, start: date) -> Iterator[date]:
         days, months, weekdays = self.fields[3:]
@@ -135,7 +137,7 @@ def parse_schedule(text: str, settings: Settings) -> Schedule:
         )
     parts = ["0", *parts][-6:]
     fields = tuple(_field(what, part, *field) for part, field in zip(parts, _FIELDS, strict=True))
-    continuous = any(mark in part for part in parts[:3] for mark in "*-/")
+    continuous = any(value + 1 in values for values in fields[:3] for value in values)
     return Cron(" ".join(parts), zone, fields, continuous)
 
 

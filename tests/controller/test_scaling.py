@@ -202,3 +202,15 @@ async def test_apps_wake_from_placeholders_while_the_api_server_is_away(world):
     assert request.status == 200
     world.api_is_down = False
     await world.until(lambda: world.of(app))
+
+
+async def test_a_host_that_cannot_be_identified_during_an_outage_is_not_replaced(world):
+    world.app(scale={"always_ready_instances": 1})
+    await world.ready()
+    [pod] = world.of()
+    world.api_is_down = True
+    pod.host.hang_up()
+    await asyncio.sleep(60)
+    world.api_is_down = False
+    await asyncio.sleep(30)
+    assert world.of() == world.of(phase="ready") == [pod]

@@ -53,6 +53,7 @@ async def test_an_overrun_gives_one_run_straight_after_it(world):
     world.app(functions=[timer("*/10 * * * * *")], settings={"TICK_S": "35"})
     await asyncio.sleep(90)
     assert ticks(world) == pytest.approx([10, 45, 80], abs=0.3)
+    assert not any(past_due(world))
     assert not overlaps(world.runs)
 
 

@@ -36,6 +36,7 @@ class Queue:
     interrupted: int = 0
     state: str = "up"  # or down or hung, for the controller only
     open: int = 0
+    counts_running = True
 
     async def backlog(self):
         if self.state == "hung":
@@ -329,6 +330,8 @@ class World:
 
     async def identify(self, token):
         await asyncio.sleep(0.005)
+        if self.api_is_down:
+            raise ConnectionError("the API server is away")
         if token == "frontend":
             return Caller("frontend")
         return Caller("host", token) if token in self.pods else None

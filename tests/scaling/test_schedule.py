@@ -48,14 +48,14 @@ def test_a_day_that_never_comes_parks_the_timer_and_a_rare_one_does_not():
 
 BACK, FORWARD = "2027-11-07T00:45-04:00", "2027-03-14T01:15-05:00"
 CLOCK_CHANGES = {
-    "a fixed time fires once in a repeated hour": ("0 30 1,2 * * *", BACK, "01:30EDT 02:30EST"),
+    "a fixed time fires once in a repeated hour": ("0 30 1,3 * * *", BACK, "01:30EDT 03:30EST"),
     "a step goes on through it": (
         "0 */30 * * * *",
         BACK,
         "01:00EDT 01:30EDT 01:00EST 01:30EST 02:00EST",
     ),
-    "a skipped time fires an hour on": ("0 30 2 * * *", FORWARD, "03:30EDT 02:30EDT"),
-    "and only once": ("0 */30 * * * *", FORWARD, "01:30EST 03:00EDT 03:30EDT 04:00EDT"),
+    "a skipped time does not fire": ("0 30 2,5 * * *", FORWARD, "05:30EDT 02:30EDT"),
+    "a step passes over it": ("0 */30 * * * *", FORWARD, "01:30EST 03:00EDT 03:30EDT 04:00EDT"),
     "an interval ignores the clocks": ("01:00:00", FORWARD, "03:15EDT"),
 }
 

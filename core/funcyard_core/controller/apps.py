@@ -18,6 +18,7 @@ from funcyard_core.scaling.demand import Backlog, Load
 # An app is woken this long before a tick, and twice as long again as its instances take to start.
 TIMER_MARGIN_S = 10
 ASSUMED_START_S = 10
+EAGER_RETRIES = 30
 
 
 class AppState:
@@ -71,7 +72,9 @@ class AppState:
             message = f"Replacing {member.name}. {problem.message}"
             self._context.driver.record_event(self.app, problem.reason, message, warning=True)
         elif release is not None:
-            release.setback.note(problem, self._context.now())
+            # While the serving revision cannot start, the app may be down, so it is tried sooner.
+            eager = release is self.revisions.serving and release.setback.failures < EAGER_RETRIES
+            release.setback.note(problem, self._context.now(), longest_s=30 if eager else 300)
 
     def refresh(self, plan: FunctionPlanSpec | None) -> None:
         """Take in what has happened since the last pass."""
@@ -146,7 +149,7 @@ class AppState:
             # Hosts see the requests of a FrontEnd that has lost the controller.
             requests=max(frontends.requests[self.key], sum(m.http_calls for m in live)),
             backlogs=[
-                Backlog(name, max(watch.backlog or 0, running[name]), watch.target)
+                Backlog(name, watch.events(running[name]), max(1, watch.target))
                 for name, watch in watches.items()
                 # Before its first reading, a source's target is not known either.
                 if watch.backlog is not None

@@ -54,7 +54,8 @@ def ready(app: Steering, refused: Sequence[str], unstored: Problem | None) -> Fi
         doing = "is loading" if mine else "waits for room in the plan"
         return Finding("Ready", "Unknown", "Loading", f"Revision {candidate.id} {doing}.")
     assert serving is not None
-    if len(mine) < len(live) or not state.keyring.complete:
+    old = (m for m in state.members.values() if m.instance.revision != serving.id)
+    if any(not m.leaving or m.takes_work for m in old) or not state.keyring.complete:
         return Finding("Ready", "Unknown", "RollingOut", f"Revision {serving.id} is taking over.")
     if serving.broken and not serving.runnable:
         return Finding("Ready", "False", "FunctionsBroken", _by_function(serving.broken))

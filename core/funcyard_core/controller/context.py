@@ -28,6 +28,7 @@ class Context:
         self.wall = wall  # for timers and for people
         self.running = asyncio.Event()
         self.settled_s = math.inf
+        self.deaf_s = -math.inf  # when the driver last failed to say who a caller is
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
@@ -95,12 +96,12 @@ class Setback:
     failures: int = 0
     retry_s: float = 0
 
-    def note(self, problem: Problem, now_s: float) -> None:
+    def note(self, problem: Problem, now_s: float, longest_s: float = 300) -> None:
         self.problem = problem
         # Ten instances that fail together are one failure.
         if now_s >= self.retry_s:
             self.failures += 1
-            self.retry_s = now_s + backoff_s(self.failures, 2, 300)
+            self.retry_s = now_s + backoff_s(self.failures, 2, longest_s)
 
     def allows(self, now_s: float) -> bool:
         return now_s >= self.retry_s

@@ -175,9 +175,8 @@ class Controller(Collector):
         )
 
     def collect(self) -> Iterator[Metric]:
-        # A scrape may run in a thread, so it works on copies of the indexes.
-        yield from views.app_metrics([(a.steering, a.reporter) for a in list(self._apps.values())])
-        yield from views.plan_metrics([plan.state for plan in list(self._plans.values())])
+        yield from views.app_metrics((app.steering, app.reporter) for app in self._apps.values())
+        yield from views.plan_metrics(plan.state for plan in self._plans.values())
         yield GaugeMetricFamily("funcyard_frontends", "Connected FrontEnds", len(self._frontends))
         yield CounterMetricFamily(
             "funcyard_callers_refused", "Callers that failed to identify", self.gate.refused

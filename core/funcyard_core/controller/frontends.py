@@ -50,7 +50,7 @@ class FrontEnds:
         self._reports[connection] = None
         connection.tell(Routes(routes=list(self._routes.values()), complete=True))
         connection.closed.add_done_callback(closed)
-        connection.admit(receive)
+        connection.admit(receive, metered=False)
 
     def set_route(self, key: str, route: Route | None) -> None:
         if self._routes.get(key) != route:

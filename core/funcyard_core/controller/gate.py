@@ -1,6 +1,7 @@
 """Where hosts and FrontEnds come in. Until a caller has proved who it is, it gets very little."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ MAX_STRANGERS_PER_ADDRESS = 64
 MAX_IDENTIFYING = 32
 MAX_FRAME_BYTES = 2 << 20
 MAX_UNSENT_BYTES = 32 << 20
-# A caller may send this much a second, and save up four seconds' worth.
+# A host may send this much a second, and save up four seconds' worth.
 BYTES_PER_S = 1 << 20
 BYTES_PER_MESSAGE = 2048
 
@@ -35,7 +36,8 @@ class Connection(Channel):
         self._gate = gate
         self._handle: Receiver | None = None
         self._early: list[Any] = []
-        self._paid_until_s = 0.0
+        self._metered = False
+        self._paid_until_s = -math.inf
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -45,7 +47,7 @@ class Connection(Channel):
     def data_received(self, data: bytes) -> None:
         self._charge(len(data))
         super().data_received(data)
-        if self._handle is not None and (owed_s := self._paid_until_s - self._loop.time()) > 0:
+        if self._metered and (owed_s := self._paid_until_s - self._loop.time()) > 0:
             self._read(False)
             self._loop.call_later(owed_s, self._read, True)
 
@@ -54,8 +56,8 @@ class Connection(Channel):
         if self.unsent_bytes > MAX_UNSENT_BYTES:
             self.abort("it does not read what it is sent")
 
-    def admit(self, handle: Receiver) -> None:
-        self._handle = handle
+    def admit(self, handle: Receiver, *, metered: bool) -> None:
+        self._handle, self._metered = handle, metered
         while self._early:
             handle(self._early.pop(0), b"")
         self._read(True)
@@ -128,10 +130,7 @@ class Gate:
             async with asyncio.timeout(HELLO_S):
                 hello = await asyncio.shield(connection.hello)
             await self._context.running.wait()
-            async with asyncio.timeout(IDENTIFY_S), self._identifying:
-                if connection.closed.done():
-                    return
-                caller = await self._context.driver.identify(hello.token)
+            caller = await self._identify(hello.token)
             if caller is None or (caller.role == "host") != isinstance(hello, HostHello):
                 raise ProtocolError("its token does not prove what it claims")
             if not connection.closed.done():
@@ -142,3 +141,11 @@ class Gate:
             connection.abort("refused")
         finally:
             self._strangers.pop(connection, None)
+
+    async def _identify(self, token: str) -> Caller | None:
+        try:
+            async with asyncio.timeout(IDENTIFY_S), self._identifying:
+                return await self._context.driver.identify(token)
+        except Exception:
+            self._context.deaf_s = self._context.now()
+            raise

@@ -60,13 +60,13 @@ class Host:
         self._context = context
         self._member = member
         self._change_key = change_key
-        self._reported = self._assigned = self._released = False
+        self._reported = self._assigned = self._released = self._described = False
         self._keys: Mapping[str, str] | None = None
         self._key_changes = 0
         self._ids = itertools.count()
         self._inspections: dict[int, asyncio.Future[Inspection]] = {}
         connection.closed.add_done_callback(self._closed)
-        connection.admit(self._receive)
+        connection.admit(self._receive, metered=True)
 
     @property
     def awaits_app(self) -> bool:
@@ -125,6 +125,9 @@ class Host:
             self._released = True
             member.leave()
             self.tell(Released())
+        if report.info is not None and not self._described:
+            # Once only, since each new description is stored and restarts the app's watches.
+            self._described, member.info = True, report.info
         member.hear(report)
 
     async def _answer(self, change: ChangeKey) -> None:

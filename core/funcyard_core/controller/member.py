@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 RECONNECT_S = 15  # for a host that was connected; the kubelet may take 10 s to restart one
 FIND_S = 30  # for a host to find a new controller
 ABANDON_S = 60  # a leaving instance whose host stays away this long is not draining
+EXCUSED_S = 300
 DRAIN_S = 3600 + 120
 REPEAT_DELETE_S = 60
 MAX_RESTARTS_WHILE_LOADING = 2
@@ -71,6 +72,16 @@ class Member:
     def ready(self) -> bool:
         """One whose host has just lost the controller still serves."""
         return self.report is not None and self.report.phase == "ready" and not self.leaving
+
+    @property
+    def unheard(self) -> bool:
+        """It was there before this controller, and may be doing anything."""
+        return self.inherited and self.report is None
+
+    @property
+    def takes_work(self) -> bool:
+        """One that was told to leave does, until the signal reaches its host."""
+        return self.host is not None and self.report is not None and self.report.phase == "ready"
 
     @property
     def event_calls(self) -> int:
@@ -140,7 +151,6 @@ class Member:
 
     def hear(self, report: HostReport) -> None:
         self.report = report
-        self.info = report.info or self.info
         if report.phase == "ready":
             self.ready_s = min(self.ready_s, self._context.now())
         elif self.instance.app is not None and self._load_by_s == math.inf:
@@ -171,14 +181,17 @@ class Member:
     def check(self) -> None:
         """Give up on it if it has failed or is overdue."""
         now_s, report = self._context.now(), self.report
+        # A host is not to blame for its absence while nobody can be let in.
+        excused = now_s - self._context.deaf_s < RECONNECT_S and now_s - self._heard_s < EXCUSED_S
+        absent = self.host is None and not excused
         if self.instance.ended:
             ended = Problem("InstanceEnded", "The instance ended unasked. See its logs.")
             self.fail(self.problem or ended, drain=False)
         elif self.leaving:
-            silent_s = now_s - max(self._left_s, self._heard_s) if self.host is None else 0
+            silent_s = now_s - max(self._left_s, self._heard_s) if absent else 0
             if silent_s > ABANDON_S or now_s - self._left_s > DRAIN_S:
                 self.leave(drain=False)
-        elif self.host is None and now_s > self._connect_by_s:
+        elif absent and now_s > self._connect_by_s:
             self.fail(self.problem or self._silence())
         elif report is not None:
             self._check_report(report, now_s)

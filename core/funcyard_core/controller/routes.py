@@ -32,7 +32,7 @@ def _why_unavailable(app: Steering) -> str:
     if app.stopped:
         return STOPPED
     # A new controller has yet to hear from instances that serve.
-    if any(member.ready or (member.inherited and not member.report) for member in state.live):
+    if any(member.ready or member.unheard for member in state.live):
         return ""
     for release in revisions.in_use if state.plan else ():
         # A revision that has served before is given a second try before requests are refused.

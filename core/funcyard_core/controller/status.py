@@ -108,9 +108,7 @@ class AppReporter:
         self._find()
         live, timers = state.live, state.timers.statuses
         claims = any(timer.instance and timer not in state.saved_timers for timer in timers)
-        if not (self._context.settled or claims) and any(
-            m.inherited and not m.report for m in live
-        ):
+        if not (self._context.settled or claims) and any(m.unheard for m in live):
             return
         facts = (
             state.app.generation,

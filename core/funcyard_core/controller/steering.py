@@ -165,7 +165,7 @@ class Steering:
             self._seats.append(
                 Seat(
                     name=member.name,
-                    ready=member.ready,
+                    ready=member.ready or (outdated and member.unheard),
                     outdated=outdated,
                     event_calls=member.event_calls,
                     http_calls=member.http_calls,
@@ -185,7 +185,8 @@ class Steering:
         if state.plan.tier == "Dedicated":
             replicas = min(policy.floor, policy.ceiling)
             self._scaler = Scaler()
-            return Want(replicas, replicas, reason=f"{count(policy.floor, 'replica')} asked for")
+            reason = f"{count(policy.floor, 'replica')} asked for"
+            return Want(replicas, replicas, recent=True, reason=reason)
         if state.loaded_s > self._loaded_s:
             self._loaded_s = state.loaded_s
             self._scaler.started(now_s)

@@ -38,7 +38,7 @@ class Timer:
         self.startup_owed = False
         self._schedule: Schedule | None = None
         self._use_monitor = True
-        self._last_s = self._since_s = 0.0
+        self._last_s = self._since_s = self._closed_s = 0.0
         self._has_run = stored is not None
         # The open claim, if status names an instance.
         self._payload: dict[str, Any] | None = None  # None if an earlier controller made it
@@ -113,7 +113,8 @@ class Timer:
         # One run stands for all the ticks that were missed.
         on_time = on_time and schedule.next_after(self.due_s) > wall_s
         tick_s = self.due_s if on_time else max(wall_s, self._last_s + 0.002)
-        missed = late_s > PAST_DUE_S or (late_s > 0 and self.due_s < self._since_s)
+        # As on Azure, the run that follows an overrun is not past due.
+        missed = min(late_s, wall_s - self._closed_s) > PAST_DUE_S or self.due_s < self._since_s
         last_s = self._last_s if self._has_run else None
         self._payload = self._describe(schedule, last_s, self.due_s, missed)
         self.startup_owed, self._has_run = False, True
@@ -156,7 +157,7 @@ class Timer:
 
     def _close(self, wall_s: float) -> None:
         assert self.status is not None
-        self._payload = None
+        self._payload, self._closed_s = None, wall_s
         self._record(self._last_s, None, self.status.schedule)
         self._plan(wall_s)
 

@@ -27,6 +27,11 @@ class Watch:
     target: int = 1
     error: str = ""
     blind: bool = False
+    counts_running: bool = True
+
+    def events(self, running: int) -> int:
+        waiting = self.backlog or 0
+        return max(waiting, running) if self.counts_running else waiting + running
 
 
 class Watcher:
@@ -83,13 +88,13 @@ class Watcher:
                         function.name, function.trigger, source
                     )
                     async with asyncio.timeout(POLL_TIMEOUT_S):
-                        watch = Watch(max(0, await trigger.backlog()), max(1, trigger.target))
+                        backlog = await trigger.backlog()
+                    watch = Watch(backlog, trigger.target, counts_running=trigger.counts_running)
                     failures, read_s = 0, loop.time()
                 except Exception as error:
                     failures += 1
                     blind = trigger is None or loop.time() - read_s >= BLIND_S
-                    target = self.watches[function.name].target
-                    watch = Watch(None, target, self._explain(error, failures), blind)
+                    watch = Watch(error=self._explain(error, failures), blind=blind)
                 if watch != self.watches[function.name]:
                     self.watches[function.name] = watch
                     self._changed()
