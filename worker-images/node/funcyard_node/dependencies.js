@@ -12,7 +12,6 @@ const { promisify } = require("node:util");
 
 // The model for function.json apps, which commonly have no "@azure/functions" at run time.
 const V3_NAME = "azure-functions-v3";
-const V3_SOURCE = "npm:@azure/functions@3.5.1";
 const LOCK_STALE_MS = 15_000;
 const NPM_TIMEOUT_MS = 8 * 60_000;
 
@@ -53,11 +52,11 @@ async function v3Library(store, log) {
   if (isInstalled(V3_NAME, __dirname)) {
     return require(V3_NAME);
   }
-  const files = { "package.json": JSON.stringify({ dependencies: { [V3_NAME]: V3_SOURCE } }) };
+  const files = { "package.json": fs.readFileSync(path.join(__dirname, "package.json"), "utf8") };
   const announce = () => log("information", "Installing the v3 programming model, once.");
   const directory = await install(files, store, announce).catch((error) => {
     throw new DependenciesMissing(
-      `Apps with function.json files need ${V3_SOURCE.slice(4)}, and ${error.message}`,
+      `Apps with function.json files need version 3 of @azure/functions, and ${error.message}`,
     );
   });
   return require(path.join(directory, "node_modules", V3_NAME));

@@ -6,9 +6,13 @@ app.setup({ enableHttpStream: true });
 const queue = { queueName: "node-orders", connection: "AzureWebJobsStorage" };
 const orders = output.storageQueue(queue);
 
-app.get("hello", (request) => ({ body: `Hello, ${request.query.get("name") ?? "world"}!\n` }));
+app.get("hello", {
+  authLevel: "anonymous",
+  handler: (request) => ({ body: `Hello, ${request.query.get("name") ?? "world"}!\n` }),
+});
 
 app.post("orders", {
+  authLevel: "anonymous",
   extraOutputs: [orders],
   handler: async (request, context) => {
     context.extraOutputs.set(orders, await request.text());

@@ -1,0 +1,15 @@
+# Build from the repository's root. BASE must have the .NET that this PowerShell is built on.
+ARG VERSION=7.4
+ARG BASE=mcr.microsoft.com/dotnet/aspnet:8.0
+ARG WORKER=mcr.microsoft.com/azure-functions/powershell:4-powershell${VERSION}
+FROM --platform=linux/amd64 ${WORKER} AS worker
+
+FROM ${BASE}
+ARG VERSION
+ENV FUNCYARD_WORKER_DIRECTORY=/opt/funcyard/worker \
+    FUNCTIONS_WORKER_RUNTIME_VERSION=${VERSION} \
+    POWERSHELL_TELEMETRY_OPTOUT=1
+COPY --from=worker /azure-functions-host/workers/powershell /opt/funcyard/worker
+COPY worker-images/launcher/funcyard_launcher/launcher.sh /opt/funcyard/
+USER 10001:10001
+ENTRYPOINT ["/bin/sh", "/opt/funcyard/launcher.sh"]
