@@ -115,7 +115,7 @@ async def test_an_outage_is_reported_and_outlasted_and_is_never_an_empty_queue(s
 
     await asyncio.to_thread(source.server.stop)
     gate.set()
-    with pytest.raises(SourceUnavailable, match="'Source'.*connection refused") as raised:
+    with pytest.raises(SourceUnavailable, match=r"'Source'.*connection refused") as raised:
         await watch.backlog()
     await until(lambda: any(host.errors))
     await asyncio.to_thread(source.server.start)

@@ -149,8 +149,7 @@ class RabbitTrigger:
     def __init__(self, function: str, binding: Binding, context: SourceContext) -> None:
         self._broker = Broker(binding, context)
         self._queue = required(binding, "queueName")
-        self._binary = is_binary(binding)
-        self._lease_s = lease_s(context)
+        self._binding, self._context = binding, context
         self.target = HostOptions(context, "rabbitMQ").number("prefetchCount", 30, 1, 65535)
 
     async def backlog(self) -> int:
@@ -162,11 +161,26 @@ class RabbitTrigger:
         return await network.measure(ready)
 
     async def listen(self, listener: Listener) -> None:
+        # Its own connection, since a host may listen anew while an earlier listener drains.
+        async with contextlib.aclosing(Broker(self._binding, self._context)) as broker:
+            await _Consumer(broker, self._binding, self._context, self.target).listen(listener)
+
+    async def aclose(self) -> None:
+        await self._broker.aclose()
+
+
+class _Consumer:
+    def __init__(
+        self, broker: Broker, binding: Binding, context: SourceContext, prefetch: int
+    ) -> None:
+        self._broker, self._prefetch = broker, prefetch
+        self._queue = required(binding, "queueName")
+        self._binary = is_binary(binding)
+        self._lease_s = lease_s(context)
+
+    async def listen(self, listener: Listener) -> None:
         running = Running(listener)
-        try:
-            await running.repeat(lambda: self._consume(running))
-        finally:
-            await self._broker.aclose()
+        await running.repeat(lambda: self._consume(running))
 
     async def _consume(self, running: Running) -> None:
         stopping, ended = running.listener.stopping, asyncio.Event()
@@ -179,7 +193,7 @@ class RabbitTrigger:
             channel = await self._broker.new_channel()
             channel.closing.add_done_callback(lambda done: _ended(done, ended))
             channel.on_consumer_cancel_callbacks.add(lambda _: ended.set())
-            await channel.basic_qos(prefetch_count=self.target)
+            await channel.basic_qos(prefetch_count=self._prefetch)
             consumer = await channel.basic_consume(self._queue, delivered)
         running.report("")
         await pause(None, stopping, ended)
@@ -273,14 +287,10 @@ class RabbitTrigger:
             name, text = difference.groups()
             if name == "x-dead-letter-exchange":
                 return True
-            value = (
-                int(text) if text.isdecimal() else {"true": True, "false": False}.get(text, text)
-            )
+            flags = {"true": True, "false": False}
+            value = int(text) if text.isdecimal() else flags.get(text, text)
             (how["arguments"] if name.startswith("x-") else how)[name] = value
         return False
-
-    async def aclose(self) -> None:
-        await self._broker.aclose()
 
 
 def _ended(closing: asyncio.Future[Any], ended: asyncio.Event) -> None:

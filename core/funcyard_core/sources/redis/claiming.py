@@ -44,15 +44,9 @@ class ClaimingTrigger(ABC):
         # Lua cannot pass many thousands of arguments to a command.
         what = f"The {binding['type']} binding's maxBatchSize"
         self.target = integer(binding.get("maxbatchsize", 16), what, 1, 1000)
-        self._many = str(binding.get("cardinality", "")).lower() == "many"
-        self._longest_poll_s = number(binding, "pollingIntervalInMs", 1000) / 1000
-        self._lease_s = lease_s(context)
-        self._held: set[str] = set()
-        self._done: list[str] = []
-        self._failed: list[str] = []
-        self._changed = asyncio.Event()
-        self._delay_s = _SHORTEST_POLL_S
-        self._renew_s = self._last_end_s = 0.0
+        self.many = str(binding.get("cardinality", "")).lower() == "many"
+        self.longest_poll_s = number(binding, "pollingIntervalInMs", 1000) / 1000
+        self.lease_s = lease_s(context)
 
     def beside(self, suffix: str) -> str:
         """A key that a sharded server keeps with the trigger's own."""
@@ -75,21 +69,37 @@ class ClaimingTrigger(ABC):
         return await network.measure(read)
 
     async def listen(self, listener: Listener) -> None:
-        running = Running(listener)
+        await _Claims(self, listener).listen()
 
-        def unfinished() -> bool:
-            patient = time.monotonic() - self._last_end_s < LEAVING_PATIENCE_S
-            return bool(self._held) or (bool(self._done or self._failed) and patient)
+    async def aclose(self) -> None:  # noqa: B027
+        """Its client is the app's, and is closed with the app."""
 
-        await running.repeat(lambda: self._step(running), unfinished)
 
-    async def _step(self, running: Running) -> None:
+class _Claims:
+    def __init__(self, trigger: ClaimingTrigger, listener: Listener) -> None:
+        self._trigger, self._running = trigger, Running(listener)
+        self._held: set[str] = set()
+        self._done: list[str] = []
+        self._failed: list[str] = []
+        self._changed = asyncio.Event()
+        self._delay_s = _SHORTEST_POLL_S
+        self._renew_s = self._last_end_s = 0.0
+
+    async def listen(self) -> None:
+        await self._running.repeat(self._step, self._unfinished)
+
+    def _unfinished(self) -> bool:
+        patient = time.monotonic() - self._last_end_s < LEAVING_PATIENCE_S
+        return bool(self._held) or (bool(self._done or self._failed) and patient)
+
+    async def _step(self) -> None:
+        trigger, running = self._trigger, self._running
         stopping = running.listener.stopping
         self._changed.clear()
         now_s = time.monotonic()
         renewing = now_s >= self._renew_s
-        room = self.target - len(self._held)
-        if stopping.is_set() or (self._many and self._held):
+        room = trigger.target - len(self._held)
+        if stopping.is_set() or (trigger.many and self._held):
             room = 0
         done, failed = self._done[:], self._failed[:]
         turn = {
@@ -97,54 +107,55 @@ class ClaimingTrigger(ABC):
             "failed": failed,
             "held": list(self._held) if renewing else [],
             "room": room,
-            "lease_ms": self._lease_s * 1000,
+            "lease_ms": trigger.lease_s * 1000,
             "attempts": MAX_ATTEMPTS,
         }
-        poisoned, *claimed = await self.take_turn(msgspec.json.encode(turn))
+        poisoned, *claimed = await trigger.take_turn(msgspec.json.encode(turn))
         running.report("")
         del self._done[: len(done)], self._failed[: len(failed)]
         if renewing:
-            self._renew_s = now_s + self._lease_s / 5
+            self._renew_s = now_s + trigger.lease_s / 5
         if poisoned:
-            log.warning("%d of the events in %s used all their attempts", poisoned, self.key)
-        self._start(running, dict(zip(map(bytes.decode, claimed[::2]), claimed[1::2], strict=True)))
+            log.warning("%d of the events in %s used all their attempts", poisoned, trigger.key)
+        self._start(dict(zip(map(bytes.decode, claimed[::2]), claimed[1::2], strict=True)))
         if poisoned or self._changed.is_set():
             return
         if claimed or done or failed:
             self._delay_s = _SHORTEST_POLL_S
-        wait_s = min(self._delay_s, self._longest_poll_s)
-        self._delay_s = 2 * wait_s
-        if self._held:
-            wait_s = min(wait_s, self._lease_s / 5)
-        if self._held and wait_s < 0.5:
-            # The busy path, where a task for each event to wait on would be felt.
-            timer = asyncio.get_running_loop().call_later(wait_s, self._changed.set)
-            await self._changed.wait()
-            timer.cancel()
-        elif self._held:
-            await pause(wait_s, self._changed)
-        else:
-            await pause(wait_s, stopping)
+        await self._wait()
 
-    def _start(self, running: Running, claimed: dict[str, Any]) -> None:
+    async def _wait(self) -> None:
+        trigger, stopping = self._trigger, self._running.listener.stopping
+        wait_s = min(self._delay_s, trigger.longest_poll_s)
+        self._delay_s = 2 * wait_s
+        if not self._held:
+            await pause(wait_s, stopping)
+            return
+        # The busy path, where the tasks that `pause` makes would be felt.
+        wait_s = min(wait_s, trigger.lease_s / 5)
+        timer = asyncio.get_running_loop().call_later(wait_s, self._changed.set)
+        await self._changed.wait()
+        timer.cancel()
+
+    def _start(self, claimed: dict[str, Any]) -> None:
+        trigger, running = self._trigger, self._running
         # One that is still here had its lease lapse in an outage, and must not run twice.
         here = self._held.union(self._done)
-        events = {id: self.event(id, content) for id, content in claimed.items() if id not in here}
+        events = {
+            id: trigger.event(id, content) for id, content in claimed.items() if id not in here
+        }
         self._held.update(events)
-        if not self._many:
+        if not trigger.many:
             for id, event in events.items():
-                running.start(self._run(running.listener, [id], event))
+                running.start(self._run([id], event))
         elif events:
             texts = [event.value.data.decode(errors="replace") for event in events.values()]
-            batch = Event(json_value(texts), {"Key": self.key, "Count": len(texts)})
-            running.start(self._run(running.listener, list(events), batch))
+            batch = Event(json_value(texts), {"Key": trigger.key, "Count": len(texts)})
+            running.start(self._run(list(events), batch))
 
-    async def _run(self, listener: Listener, ids: list[str], event: Event) -> None:
-        succeeded = await listener.run(event)
+    async def _run(self, ids: list[str], event: Event) -> None:
+        succeeded = await self._running.listener.run(event)
         (self._done if succeeded else self._failed).extend(ids)
         self._held.difference_update(ids)
         self._last_end_s = time.monotonic()
         self._changed.set()
-
-    async def aclose(self) -> None:  # noqa: B027
-        """Its client is the app's, and is closed with the app."""
