@@ -11,7 +11,6 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from funcyard_core import service
-from funcyard_core.config import is_true
 from funcyard_core.tracing import start_tracing
 from funcyard_core.wire.link import MAX_HEADER_BYTES
 from funcyard_core.wire.stream import CHUNK_BYTES
@@ -87,7 +86,7 @@ async def main() -> None:
     routing = Routing(hold_s=float(get("FUNCYARD_HOLD_SECONDS") or 120))
     headers = RequestHeaders(
         get("FUNCYARD_TRUSTED_PROXIES", "").replace(",", " ").split(),
-        trust_identity=is_true(get("FUNCYARD_TRUST_IDENTITY_HEADERS")),
+        trust_identity=get("FUNCYARD_TRUST_IDENTITY_HEADERS") == "true",
     )
     proxy = Proxy(routing, headers, start_tracing("funcyard-frontend", name))
     token_file = Path(os.environ["FUNCYARD_TOKEN_FILE"])
