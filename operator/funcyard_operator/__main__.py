@@ -92,7 +92,8 @@ class Operator:
         )
         controller = Controller(PodDriver(self._api, cluster, builder, events), options)
         await controller.listen(self._address, CONTROL_PORT)
-        await asyncio.gather(self._election.announce(), cluster.sync(controller))
+        self._keep(asyncio.create_task(self._election.announce()))
+        await cluster.sync(controller)
         for work in (controller.run(), events.run(), cluster.keep_true()):
             self._keep(asyncio.create_task(work))
         for task in await start_watching(cluster.mirrors.values(), self._server):

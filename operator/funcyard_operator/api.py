@@ -19,6 +19,7 @@ from funcyard_core.resources import API_VERSION, PLAN_LABEL
 
 Json = dict[str, Any]
 
+MANAGER_LABEL = "app.kubernetes.io/managed-by"
 TIMEOUT_S = 20
 PAGE_SIZE = 250
 MAX_CONCURRENT_REQUESTS = 32
@@ -45,7 +46,7 @@ class Kind:
 
 APPS = Kind(API_VERSION, "functionapps")
 PLANS = Kind(API_VERSION, "functionplans")
-PODS = Kind("v1", "pods", labels=PLAN_LABEL)
+PODS = Kind("v1", "pods", labels=f"{MANAGER_LABEL}=funcyard,{PLAN_LABEL}")
 SECRETS = Kind("v1", "secrets", fields="type!=helm.sh/release.v1")
 CONFIG_MAPS = Kind("v1", "configmaps")
 EVENTS = Kind("v1", "events")

@@ -12,8 +12,10 @@ from funcyard_operator.app_secrets import AppSecrets
 from funcyard_operator.cluster import Cluster
 from funcyard_operator.events import Events
 from funcyard_operator.identity import Identities
+from funcyard_operator.pod_options import required_objects
 from funcyard_operator.pod_status import instance_from_pod
 from funcyard_operator.pods import PodBuilder, adoption_patch
+from funcyard_operator.sizing import sizes
 
 
 class PodDriver:
@@ -30,8 +32,12 @@ class PodDriver:
     def fingerprint(self, shape: Shape, namespace: str) -> str:
         return self._builder.fingerprint(shape, namespace)
 
+    def cores(self, shape: Shape) -> int:
+        return sizes(shape.plan, shape.workers).cores
+
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
         namespace = instance.namespace
+        self._check_volumes(namespace, shape)
         azure = await self._identities.azure_account(namespace, shape.pod.service_account_name)
         plan_uid = self._cluster.plan_uid(f"{namespace}/{instance.plan}")
         pod = self._builder.pod(instance, shape, plan_uid, azure)
@@ -46,6 +52,16 @@ class PodDriver:
                 raise
         else:
             self._pods.observe(made)
+
+    def _check_volumes(self, namespace: str, shape: Shape) -> None:
+        """The kubelet would wait for a missing one in silence, as far as the pod's status goes."""
+        for kind, what, name in required_objects(shape.pod):
+            if not self._cluster.mirrors[kind].uid(f"{namespace}/{name}"):
+                raise Problem(
+                    "VolumeMissing",
+                    f"The app's volumes name the {what} {name}, which does not exist in the "
+                    f"namespace {namespace}. Create it, or mark the volume optional.",
+                )
 
     async def adopt_instance(self, instance: Instance) -> None:
         where = (PODS, instance.namespace, instance.name)

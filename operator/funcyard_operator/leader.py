@@ -73,18 +73,19 @@ class Election:
                     )
 
     async def announce(self) -> None:
-        """Have the controller's Service select this pod, and no other."""
+        """Keep the controller's Service selecting this pod, and no other."""
         labelled = dataclasses.replace(PODS, labels=LEADER_LABEL)
-        while True:
+        while self.leads():
             try:
-                await self._label(self._pod, "true")
-                async for page in self._api.pages(labelled, self._namespace):
-                    for name in {pod["metadata"]["name"] for pod in page["items"]} - {self._pod}:
-                        await self._label(name, None)
-                return
+                pages = self._api.pages(labelled, self._namespace)
+                names = {pod["metadata"]["name"] async for page in pages for pod in page["items"]}
+                for name in names ^ {self._pod}:
+                    await self._label(name, "true" if name == self._pod else None)
             except ApiError as error:
                 _log.warning("Cannot label the leader's pod: %s", error)
                 await asyncio.sleep(POLL_S)
+            else:
+                await asyncio.sleep(LEASE_S)
 
     async def _label(self, pod: str, value: str | None) -> None:
         patch = {"metadata": {"labels": {LEADER_LABEL: value}}}

@@ -44,10 +44,10 @@ class Mirror:
             return
         if seen.uid and (deleted or seen.uid != metadata["uid"]):
             self._seen[key] = _Seen(version, None)
-            self._changed(key, None)
+            self._tell(key, None)
         self._seen[key] = _Seen(version, None if deleted else metadata["uid"])
         if not deleted:
-            self._changed(key, body)
+            self._tell(key, body)
 
     def listed(self, version: int, keys: set[str]) -> None:
         """Drop what a whole listing did not have, unless we have heard of it since."""
@@ -56,7 +56,13 @@ class Mirror:
             if key not in keys and seen.version <= version:
                 del self._seen[key]
                 if seen.uid:
-                    self._changed(key, None)
+                    self._tell(key, None)
+
+    def _tell(self, key: str, body: Json | None) -> None:
+        try:
+            self._changed(key, body)
+        except Exception:  # one tenant's odd object must not stop the listing for the others
+            _log.exception("Cannot take in %s %s", self.kind.plural, key)
 
     def suspect(self) -> None:
         """The watch began anew, so it may have missed deletions."""

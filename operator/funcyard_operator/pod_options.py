@@ -3,9 +3,11 @@
 The operator makes pods with its own rights, so it refuses what would lend them to a tenant.
 """
 
+from collections.abc import Iterator
+
 from funcyard_core.controller.driver import Problem
 from funcyard_core.resources import PodOptions
-from funcyard_operator.api import Json
+from funcyard_operator.api import CONFIG_MAPS, SECRETS, Json, Kind
 from funcyard_operator.config import TOKEN_AUDIENCE
 
 OUR_PREFIX = "funcyard-"
@@ -37,6 +39,18 @@ def check_pod_options(options: PodOptions, *, beside_operator: bool) -> None:
                 f"volumeMounts names {mount.get('name')!r}, which is not in the app's volumes. "
                 "Add it there."
             )
+
+
+def required_objects(options: PodOptions) -> Iterator[tuple[Kind, str, str]]:
+    """The Secrets and ConfigMaps without which the pod cannot start."""
+    for volume in options.volumes:
+        match volume:
+            case {"secret": {"optional": True}} | {"configMap": {"optional": True}}:
+                pass
+            case {"secret": {"secretName": str(name)}}:
+                yield SECRETS, "Secret", name
+            case {"configMap": {"name": str(name)}}:
+                yield CONFIG_MAPS, "ConfigMap", name
 
 
 def _check_volume(volume: Json) -> None:

@@ -30,7 +30,8 @@ def instance_from_pod(pod: Json) -> Instance:
 def _problem(status: Json) -> Problem | None:
     for condition in status.get("conditions", []):
         if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
-            return Problem("Unschedulable", f"No node can take the pod: {condition['message']}")
+            cause = condition.get("message", "")
+            return Problem("Unschedulable", f"No node can take the pod: {cause}")
     if status.get("phase") == "Failed" and status.get("reason"):  # as when evicted for disk
         return Problem(status["reason"], status.get("message", ""))
     containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])

@@ -7,7 +7,7 @@ import msgspec
 
 from funcyard_core.controller.driver import Instance, Shape
 from funcyard_core.resources import APP_LABEL, GROUP, PLAN_LABEL, REVISION_LABEL
-from funcyard_operator.api import Json, owned_by
+from funcyard_operator.api import MANAGER_LABEL, Json, owned_by
 from funcyard_operator.config import METRICS_PORT, TOKEN_AUDIENCE, Config
 from funcyard_operator.identity import AZURE_AUDIENCE, AzureAccount
 from funcyard_operator.pod_options import check_pod_options
@@ -52,7 +52,7 @@ class PodBuilder:
         self, instance: Instance, shape: Shape, plan_uid: str, azure: AzureAccount | None = None
     ) -> Json:
         labels = self.config.instances.labels | {
-            "app.kubernetes.io/managed-by": "funcyard",
+            MANAGER_LABEL: "funcyard",
             PLAN_LABEL: instance.plan,
             SHAPE_LABEL: instance.shape,
         }

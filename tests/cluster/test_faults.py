@@ -25,6 +25,7 @@ FAULTS = {  # by the app's name: its spec, and what its condition says
     "no-node": ({"nodeSelector": {"disk": "absent"}}, "No node can take"),
     "no-account": ({"serviceAccountName": "absent"}, 'serviceaccount "absent" not found'),
     "host-path": ({"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}, "hostPath"),
+    "no-volume": ({"volumes": [{"name": "v", "secret": {"secretName": "tls"}}]}, "Secret tls"),
     "taken-secret": ({}, "taken-secret-funcyard-revisions"),
 }
 

@@ -1,0 +1,51 @@
+"""The operator's use of tokens, against the real API server. No token leaves the cluster."""
+
+import base64
+import json
+
+import pytest
+from kubernetes.aio.config import new_client_from_config
+
+from funcyard_core.controller.driver import Caller
+from funcyard_operator.api import SERVICE_ACCOUNTS, Api
+from funcyard_operator.config import Config
+from funcyard_operator.identity import Identities
+from tests.support.local import resource
+
+
+@pytest.fixture
+async def api(cluster):
+    async with await new_client_from_config() as client:
+        yield Api(client)
+
+
+@pytest.fixture
+def identities(api, cluster):
+    return Identities(api, Config(namespace=cluster.system.name, host_image="", stacks={}), {}.get)
+
+
+async def test_an_apps_queue_is_read_as_the_apps_own_account(identities, module_namespace):
+    account = resource("ServiceAccount", "orders")
+    account["metadata"]["annotations"] = {"azure.workload.identity/client-id": "a-client"}
+    module_namespace.apply(account)
+    identity = await identities.workload_identity(module_namespace.name, "orders")
+    claims = json.loads(base64.urlsafe_b64decode((await identity.token()).split(".")[1] + "=="))
+    assert identity.client_id == "a-client"
+    assert claims["sub"] == f"system:serviceaccount:{module_namespace.name}:orders"
+    assert claims["aud"] == ["api://AzureADTokenExchange"]
+    assert await identities.workload_identity(module_namespace.name, "absent") is None
+
+
+async def test_only_the_frontends_own_token_is_a_frontends(
+    api, identities, cluster, module_namespace
+):
+    async def identify(namespace, audiences):
+        where = (SERVICE_ACCOUNTS, namespace.name, "funcyard-frontend", "token")
+        answer = await api.request("POST", *where, body={"spec": {"audiences": audiences}})
+        return await identities.identify(answer["status"]["token"])
+
+    module_namespace.apply(resource("ServiceAccount", "funcyard-frontend"))
+    assert await identify(cluster.system, ["funcyard"]) == Caller("frontend")
+    assert await identify(cluster.system, []) is None
+    assert await identify(module_namespace, ["funcyard"]) is None
+    assert await identities.identify("not a token") is None
