@@ -1,5 +1,6 @@
 """The command's frame. Modules of commands import what is slow only once a command runs."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -51,6 +52,8 @@ def funcyard(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # whatever the terminal's encoding
     try:
         app(prog_name="funcyard")
     except (CommandError, AppConfigError) as failure:

@@ -1,5 +1,6 @@
 """The commands that need no cluster."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -51,8 +52,12 @@ def start(
     A folder is one app, which keeps an instance ready. A manifest holds FunctionApps,
     FunctionPlans, Secrets and ConfigMaps, which scale as they would on a cluster.
     """
+    # Importing makes no garbage, and a request may be waiting.
+    gc.disable()
     from funcyard_cli.local import run
 
+    gc.freeze()
+    gc.enable()
     as_json = output is Format.JSON
     run.start(
         run.StartOptions(paths or [Path()], address, port, enable_auth, reload, as_json, verbose)

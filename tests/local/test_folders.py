@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -100,6 +101,13 @@ def test_only_code_makes_a_new_edition(tmp_path):
     assert code_files.edition(tmp_path) == first
     write_files(tmp_path, {"shared/helper.py": ""})
     assert code_files.edition(tmp_path) != first
+
+
+def test_an_activated_environment_runs_an_app_that_has_none(tmp_path, monkeypatch):
+    write_files(tmp_path, {"active/bin/python": Path(sys.executable), "app/function_app.py": ""})
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "active"))
+    [app] = load_project([tmp_path / "app"]).apps.values()
+    assert list(app.spec.node_selector.values()) == [str(tmp_path / "active/bin/python")]
 
 
 def test_an_environment_made_elsewhere_is_passed_over_with_a_warning(tmp_path):

@@ -62,7 +62,11 @@ class ProcessDriver:
     def fingerprint(self, shape: Shape, namespace: str) -> str:
         _launcher(shape)
         parts = (shape.stack, shape.version, shape.workers, shape.in_process, shape.pod)
-        return hashlib.sha256(repr((*parts, _cores(shape))).encode()).hexdigest()[:10]
+        return hashlib.sha256(repr((*parts, self.cores(shape))).encode()).hexdigest()[:10]
+
+    def cores(self, shape: Shape) -> int:
+        """As on a cluster, since defaults such as a queue's batch follow from it."""
+        return 1 if shape.plan.tier == "Consumption" else _CORES[shape.plan.sku]
 
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
         if _key(instance) in self._running or self._closing:
@@ -126,7 +130,7 @@ class ProcessDriver:
                 **host_environment(name, directory, shape.stack),
                 "FUNCYARD_WORKERS": str(shape.workers),
                 "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
-                "FUNCYARD_CORES": str(_cores(shape)),
+                "FUNCYARD_CORES": str(self.cores(shape)),
             }
             # Workers get no SIGTERM: they go once the host, which needs them to drain, has gone.
             never = asyncio.Event()
@@ -219,8 +223,3 @@ def _key(resource: App | Instance) -> str:
 
 def _launcher(shape: Shape) -> workers.Launcher:
     return workers.launcher(shape.stack, shape.pod.node_selector)
-
-
-def _cores(shape: Shape) -> int:
-    """As on a cluster, since defaults such as a queue's batch follow from it."""
-    return 1 if shape.plan.tier == "Consumption" else _CORES[shape.plan.sku]

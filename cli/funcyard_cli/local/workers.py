@@ -105,7 +105,7 @@ def find_python(
 ) -> tuple[str, str]:
     """The interpreter for an app, and a warning if it is not the one that the app asks for."""
     if chosen := Settings(settings).get("languageWorkers:python:defaultExecutablePath"):
-        if path := shutil.which(chosen) or (folder and shutil.which(folder / chosen)):
+        if path := shutil.which(chosen) or (folder and shutil.which(str(folder / chosen))):
             return os.path.abspath(path), ""
         return sys.executable, "languageWorkers:python:defaultExecutablePath names no program"
     environments = [path.parent for path in folder.glob("*/pyvenv.cfg")] if folder else []
@@ -123,4 +123,4 @@ def find_python(
             return path, ""
         return sys.executable, f"python{version} is not on the PATH"
     active = None if version else os.environ.get("VIRTUAL_ENV")
-    return (active and shutil.which(Path(active, "bin", "python"))) or sys.executable, ""
+    return (active and shutil.which(os.path.join(active, "bin", "python"))) or sys.executable, ""
