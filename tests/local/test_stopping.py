@@ -44,6 +44,7 @@ def test_ctrl_c_lets_calls_finish_and_the_next_run_has_the_keys_and_timers(tmp_p
         assert run.process.wait(60) == 0
         wait_until_gone(processes)
         assert key not in run.log_text
+        assert not run.find_logs("still running")
 
     # As if it had last run some years ago.
     state.write_text(re.sub(r'"last": "\d{4}-\d\d-\d\d', '"last": "2020-06-01', state.read_text()))

@@ -132,11 +132,14 @@ async def _probe(
     app: LocalApp, assign: Assign, directory: Path, children: Children
 ) -> probe.Result:
     stack = app.spec.runtime.stack
-    said: deque[str] = deque(maxlen=20)
+    said: deque[str] = deque(maxlen=20)  # output that is no log, such as a crash's
 
     def hear(lines: list[bytes]) -> None:
         for line in lines:
-            said.append(message := str(log_lines.parse(line.decode(errors="replace"))["message"]))
+            record = log_lines.parse(line.decode(errors="replace"))
+            message = str(record["message"])
+            if "time" not in record:
+                said.append(message)
             if message.startswith("Installing"):  # this can take minutes
                 print(plain(f"{app.name}: {message}"), file=sys.stderr)
 
@@ -159,4 +162,7 @@ async def _probe(
             worker.cancel()
     if status:
         return probe.Result([], "\n".join(["The check itself failed:", *said]))
-    return msgspec.json.decode(exchange.read_bytes(), type=probe.Result)
+    result = msgspec.json.decode(exchange.read_bytes(), type=probe.Result)
+    if result.error:
+        result.error = "\n".join([result.error, *dict.fromkeys(said)])
+    return result

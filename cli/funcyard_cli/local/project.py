@@ -53,6 +53,11 @@ def load_project(paths: Sequence[Path]) -> Project:
     for path in paths:
         if not path.exists():
             raise AppConfigError(f"{path} does not exist. Name an app's folder or a manifest.")
+        if path.is_file() and path.suffix.lower() == ".zip":
+            raise AppConfigError(
+                f"{path} is a zip. Unpack it and name the folder, or name it as a FunctionApp's "
+                "package.path."
+            )
         if not path.is_dir():
             manifests.read(path)
     project.warnings += manifests.skipped

@@ -47,18 +47,12 @@ def start(options: StartOptions) -> None:
     project = load_project(options.paths)
     port = (project.port or DEFAULT_PORT) if options.port is None else options.port
     sockets = listeners.listen(options.address, port)
+
+    async def serve(children: Children) -> None:
+        await LocalRun(options, sockets, children, enforce_keys).serve(project)
+
     with contextlib.closing(Children()) as children:
-        asyncio.run(_serve(options, project, sockets, children, enforce_keys))
-
-
-async def _serve(
-    options: StartOptions,
-    project: Project,
-    sockets: list[socket.socket],
-    children: Children,
-    enforce_keys: bool,
-) -> None:
-    await LocalRun(options, sockets, children, enforce_keys).serve(project)
+        asyncio.run(serve(children))
 
 
 class LocalRun:
@@ -110,17 +104,18 @@ class LocalRun:
         controller = asyncio.create_task(self._controller.run())
         frontend = spawn(self._run_frontend())
         watcher = spawn(self._reload_on_edit())
-        await _first(controller, self._stop.wait())
+        await _first(controller, self._stop.wait(), timeout_s=None)
         watcher.cancel()
         if controller.done():
             controller.result()
         logging.getLogger("funcyard.scaling").disabled = True
         log.info("Stopping once running calls have finished. Press Ctrl-C again to stop now.")
-        await _first(self._drain(frontend), self._abort.wait(), timeout_s=DRAIN_S)
+        if not await _first(self._drain(frontend), self._abort.wait()):
+            log.warning("Ending the calls that are still running after %d s.", DRAIN_S)
         if self._storage and not self._abort.is_set():
             # It saves its data on SIGTERM, and the calls that just ended needed it.
             self._storage[0].stop.set()
-            await _first(self._storage[1], self._abort.wait(), timeout_s=DRAIN_S)
+            await _first(self._storage[1], self._abort.wait())
         # Leaving the loop cancels every task, and with each the process group that it runs.
 
     def _interrupted(self) -> None:
@@ -213,7 +208,8 @@ class LocalRun:
         )
 
 
-async def _first(*waits: Awaitable[object], timeout_s: float | None = None) -> None:
-    """Wait for whichever ends first. The others are left for the loop's end to cancel."""
+async def _first(*waits: Awaitable[object], timeout_s: float | None = DRAIN_S) -> bool:
+    """Whether any ended in time. The others are left for the loop's end to cancel."""
     futures = [asyncio.ensure_future(wait) for wait in waits]
-    await asyncio.wait(futures, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+    done, _ = await asyncio.wait(futures, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+    return bool(done)

@@ -6,6 +6,7 @@ A caller sends one line, a namespace or nothing, and reads the snapshot to the e
 import asyncio
 import contextlib
 import os
+import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -23,9 +24,9 @@ async def serve_snapshots(
 ) -> asyncio.Server:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, ValueError):
-            namespace = (await reader.readline()).decode().strip()
-            writer.write(msgspec.json.encode(await snapshot(namespace or None, True)))
-            await writer.drain()
+            if line := (await reader.readline()).decode():
+                writer.write(msgspec.json.encode(await snapshot(line.strip() or None, True)))
+                await writer.drain()
 
     return await asyncio.start_unix_server(answer, directory / f"{port}.status")
 
@@ -34,8 +35,10 @@ def find_runs() -> dict[int, Path]:
     """This user's runs: each one's socket, by the port on which it serves."""
     runs = {}
     for path in runs_directory().glob(f"{RUN_PREFIX}*/*.status"):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as probe:
             if path.parent.lstat().st_uid == os.getuid():
+                probe.settimeout(1)
+                probe.connect(str(path))  # a power cut leaves the file behind
                 runs[int(path.stem)] = path
     return runs
 

@@ -29,13 +29,19 @@ class AppState:
 
     def update(self, **changes: object) -> None:
         stored = self.stored.model_copy(update=changes)
-        if stored == self.stored:
+        if stored == self.stored and self.path.exists():
             return
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self.path.with_suffix(f".{os.getpid()}")
-        draft.touch(mode=0o600)
-        draft.write_text(stored.model_dump_json(indent=2), encoding="utf-8")
-        draft.replace(self.path)
+        try:
+            draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.touch(mode=0o600)
+            draft.write_text(stored.model_dump_json(indent=2), encoding="utf-8")
+            draft.replace(self.path)
+        except OSError as error:
+            raise AppConfigError(
+                f"{self.path} cannot be written: {error.strerror}. Set XDG_STATE_HOME to a "
+                "folder that you can write to."
+            ) from None
         self.stored = stored
 
 

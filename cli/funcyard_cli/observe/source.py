@@ -43,7 +43,7 @@ class Source:
 
 @contextlib.asynccontextmanager
 async def open_source(target: Target) -> AsyncIterator[Source]:
-    if (port := _local_port(target)) is not None:
+    if (port := local_port(target)) is not None:
         namespace = None if target.all_namespaces else target.namespace
         title = f"the local run on port {port}"
         yield Source(title, namespace, lambda: read_snapshot(port, namespace))
@@ -57,7 +57,7 @@ async def open_source(target: Target) -> AsyncIterator[Source]:
         yield Source(title, operator.namespace, operator.snapshot, operator.resources)
 
 
-def _local_port(target: Target) -> int | None:
+def local_port(target: Target) -> int | None:
     names_cluster = target.local is False or target.context or target.kubeconfig
     if names_cluster and (target.local or target.port):
         raise CommandError(
