@@ -1,6 +1,5 @@
 """Custom handlers: a web server of the app's own, which is posted one JSON document per call."""
 
-import asyncio
 import base64
 import binascii
 import contextlib
@@ -33,8 +32,6 @@ from funcyard_host.channels.adapter import (
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.logs import INFORMATION
 from funcyard_host.slot import Slot
-
-READY_TIMEOUT_S = 30
 
 _encode = msgspec.json.encode
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)?")
@@ -116,16 +113,11 @@ class _Channel(Adapter):
         self._bindings: dict[str, list[dict[str, Any]]] = {}
 
     async def ready(self) -> None:
-        delay_s = 0.002
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(READY_TIMEOUT_S):
-                while not await self._proxy.listens():
-                    await asyncio.sleep(delay_s := min(delay_s * 1.3, 0.1))
-                return
-        raise AppConfigError(
-            f"The custom handler did not listen within {READY_TIMEOUT_S} s. It must serve HTTP on "
-            "127.0.0.1, at the port in FUNCTIONS_CUSTOMHANDLER_PORT."
-        )
+        if not await self._proxy.listens_soon():
+            raise AppConfigError(
+                f"The custom handler did not listen within {proxy.READY_TIMEOUT_S} s. It must "
+                "serve HTTP on 127.0.0.1, at the port in FUNCTIONS_CUSTOMHANDLER_PORT."
+            )
 
     async def release(self) -> None:
         await self._proxy.close()

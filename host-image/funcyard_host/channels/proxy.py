@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from time import monotonic
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -13,6 +14,7 @@ from funcyard_core.wire.stream import CHUNK_BYTES
 from funcyard_host.channels.adapter import Call, CallFailed
 from funcyard_host.http.session import Headers
 
+READY_TIMEOUT_S = 30
 MAX_BUFFERED_BYTES = 256 << 20
 # Well under the 5 s of Node and uvicorn, so that a server never closes a connection as we use it.
 _KEEP_ALIVE_S = 1
@@ -38,13 +40,15 @@ class Proxy:
     async def close(self) -> None:
         await self._session.close()
 
-    async def listens(self) -> bool:
-        try:
-            _, writer = await asyncio.open_connection("127.0.0.1", self._port)
-        except OSError:
-            return False
-        writer.close()
-        return True
+    async def listens_soon(self) -> bool:
+        delay_s, deadline_s = 0.002, monotonic() + READY_TIMEOUT_S
+        while monotonic() < deadline_s:
+            with contextlib.suppress(OSError):
+                _, writer = await asyncio.open_connection("127.0.0.1", self._port)
+                writer.close()
+                return True
+            await asyncio.sleep(delay_s := min(delay_s * 1.3, 0.1))
+        return False
 
     async def request(
         self,

@@ -74,8 +74,10 @@ class FunctionRpcChannel(Adapter):
         level = line.level
         if line.log_category == line.CustomMetric or level >= wire.LEVELS.index("None"):
             return
-        if line.log_category == line.System and level == INFORMATION:
-            level = DEBUG  # the worker's account of its own workings
+        # The worker's account of its own workings. ASP.NET's has each URL, and so its key.
+        own = line.log_category == line.System or line.category.startswith("Microsoft.")
+        if own and level == INFORMATION:
+            level = DEBUG
         error = line.exception
         details = [part for part in (error.message, error.stack_trace) if part not in line.message]
         text = "\n".join([line.message, *details])[:_MAX_LOG_LENGTH]
@@ -87,6 +89,9 @@ class FunctionRpcChannel(Adapter):
         found = found or functions.from_files(Path(load.app_directory), load.functions)
         await self._load_functions([function for function in found if not function.declared.error])
         self._functions = {function.declared.name: function for function in found}
+        # A worker names its HttpUri before its server has started.
+        if self._proxy is not None and not await self._proxy.listens_soon():
+            raise AppConfigError("The worker's HTTP server did not start. Its logs may say why.")
         return wire.Loaded([function.declared for function in found])
 
     async def _initialise(self, app_directory: str) -> None:
@@ -143,6 +148,7 @@ class FunctionRpcChannel(Adapter):
         if not (failed := results.failure(result)):
             return ""
         error, stack = failed
+        error = error.partition("\n   at ")[0]  # .NET repeats its stack there
         root = f"{self._app.directory}/"
         places = [line.strip() for line in stack.splitlines() if root in line]
         if places:

@@ -35,7 +35,7 @@ MESSAGES = {
     "StatusResult": """1 result string, 2 exception RpcException, 3 logs RpcLog[],
         4 status StatusResult.Status""",
     "RpcException": "1 stack_trace string, 2 message string, 5 type string",
-    "RpcLog": """1 invocation_id string, 3 level int32, 4 message string,
+    "RpcLog": """1 invocation_id string, 2 category string, 3 level int32, 4 message string,
         6 exception RpcException, 8 log_category RpcLog.Category""",
     "FunctionsMetadataRequest": "1 function_app_directory string",
     "FunctionMetadataResponse": """1 function_metadata_results RpcFunctionMetadata[],
