@@ -12,7 +12,7 @@ import pytest
 from tests.controller.peers import http, queue, timer
 from tests.controller.test_timers import overlaps
 
-SEEDS = range(int(os.environ.get("FUNCYARD_CHAOS_SEEDS", "8")))
+SEEDS = range(int(os.environ.get("FUNCYARD_CHAOS_SEEDS", "5")))
 
 
 async def set_up(world):

@@ -158,3 +158,20 @@ async def test_a_removed_timer_leaves_the_status(world):
     world.app(functions=[http()], settings={"VERSION": "2"})
     await world.ready()
     await world.until(lambda: not world.status().timers)
+
+
+async def test_a_restarted_host_is_not_sent_its_tick_again_by_a_later_controller(world):
+    world.app(functions=[timer("0 * * * * *")], settings={"TICK_S": "20"})
+    await asyncio.sleep(65)
+
+    async def refuse(app, status):
+        raise ConnectionError
+
+    world.save_app_status = refuse
+    world.crash_host(world.of()[0])
+    await asyncio.sleep(5)
+    await world.stop()
+    del world.save_app_status
+    world.start()
+    await asyncio.sleep(60)
+    assert ticks(world) == [60, 120]

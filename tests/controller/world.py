@@ -148,7 +148,7 @@ class World:
     def _list(self):
         instances = {key: pod.instance for key, pod in self.pods.items()}
         for kind, items in (("instance", instances), ("app", self.apps), ("plan", self.plans)):
-            for key in self._told[kind] - items.keys():
+            for key in sorted(self._told[kind] - items.keys()):
                 getattr(self.controller, f"remove_{kind}")(key)
             for item in list(items.values()):
                 getattr(self.controller, f"set_{kind}")(item)
@@ -295,6 +295,9 @@ class World:
         if shape.version == "0.1":
             raise Problem("UnknownVersion", "There is no Python 0.1.")
         return hashlib.sha256(f"{shape}{self.platform}".encode()).hexdigest()[:10]
+
+    def cores(self, shape):
+        return 1
 
     async def create_instance(self, instance, shape):
         async with self._api("create"):

@@ -12,7 +12,7 @@ from funcyard_core.controller.member import Member
 from funcyard_core.controller.revisions import Revisions
 from funcyard_core.controller.timers import Timers
 from funcyard_core.controller.watching import Watcher
-from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, TimerStatus
+from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec
 from funcyard_core.scaling.demand import Backlog, Load
 
 # An app is woken this long before a tick, and twice as long again as its instances take to start.
@@ -34,7 +34,6 @@ class AppState:
         self.revisions.set_app(app)
         self.keyring = Keyring(context, app, changed)
         self.timers = Timers(app.status.timers)
-        self.saved_timers: list[TimerStatus] = app.status.timers
         self.watcher: Watcher | None = None
         self.loaded_s = -math.inf  # when a new revision last loaded
         self._context = context
@@ -92,7 +91,7 @@ class AppState:
         if ready and all(member.assigned and member in arrivals for member in ready):
             self.timers.app_started()
         connected = [member for member in ready if member.host is not None]
-        self.timers.advance(self.members, connected, self.saved_timers, self._context.wall())
+        self.timers.advance(self.members, connected, self._context.wall())
 
     def _take_in(self, member: Member) -> bool:
         """Whether it has just become ready."""
@@ -169,7 +168,7 @@ class AppState:
                 continue
             if not host.awaits_app:
                 host.set_keys(self.keyring.keys)
-            elif not member.leaving and self.plan is not None:
+            elif self.plan and not member.leaving and not self.timers.could_repeat_on(member):
                 if (release := self.revisions.find(member.instance.revision)) is None:
                     member.leave()
                     continue

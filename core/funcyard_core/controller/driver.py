@@ -142,6 +142,9 @@ class Driver(Protocol):
         Raises Problem for a shape that cannot be made, such as an unknown version.
         """
 
+    def cores(self, shape: Shape) -> int:
+        """What such an instance's host is told it has. Event sources' targets follow from it."""
+
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
         """Harmless to repeat. Problem means that it was not made; after any other error it may
         have been."""

@@ -72,7 +72,7 @@ class FrontEnds:
 
     def _count(self, connection: Connection, report: dict[str, int]) -> None:
         before, self._reports[connection] = self._reports[connection] or {}, report
-        for key in before.keys() | report.keys():
+        for key in before | report:
             if change := report.get(key, 0) - before.get(key, 0):
                 self.requests[key] += change
                 if not self.requests[key]:

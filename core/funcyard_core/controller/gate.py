@@ -92,7 +92,7 @@ class Gate:
         self._context = context
         self._welcome = welcome
         self._servers: list[asyncio.Server] = []
-        self._connections: set[Connection] = set()
+        self._connections: dict[Connection, None] = {}
         self._strangers: dict[Connection, None] = {}  # oldest first
         self._identifying = asyncio.Semaphore(MAX_IDENTIFYING)
         self._closed = False
@@ -121,8 +121,8 @@ class Gate:
             oldest.abort("too many callers wait")
             del self._strangers[oldest]
         self._strangers[connection] = None
-        self._connections.add(connection)
-        connection.closed.add_done_callback(lambda _: self._connections.discard(connection))
+        self._connections[connection] = None
+        connection.closed.add_done_callback(lambda _: self._connections.pop(connection))
         self._context.spawn(self._greet(connection))
 
     async def _greet(self, connection: Connection) -> None:

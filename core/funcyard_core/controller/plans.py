@@ -91,9 +91,9 @@ class PlanState:
             if not likelihood.apps:
                 del self._pools[fingerprint]
 
-    def reconcile(self, assessed: Iterable[Steering]) -> set[Steering]:
+    def reconcile(self, assessed: Iterable[Steering]) -> list[Steering]:
         """Returns the apps that have acted."""
-        acting = set(assessed)
+        acting = dict.fromkeys(assessed)
         granted, settled = self._share(), True
         for app in acting:
             app.granted = granted.get(app.state.key, 0)
@@ -108,10 +108,10 @@ class PlanState:
         for app in acting:
             app.act()
             (self._waiting.add if app.to_start else self._waiting.discard)(app.state.key)
-        acting |= self._start_instances()
+        acting |= dict.fromkeys(self._start_instances())
         if settled:
             self._keep_placeholders()
-        return acting
+        return list(acting)
 
     def _share(self) -> dict[str, int]:
         spec = self.spec
@@ -127,7 +127,7 @@ class PlanState:
             self._shared = capacity, share(capacity, self._claims)
         return self._shared[1]
 
-    def _start_instances(self) -> set[Steering]:
+    def _start_instances(self) -> list[Steering]:
         started: dict[Steering, list[Release]] = {}
 
         def place(key: str) -> tuple[int, float, str]:
@@ -145,7 +145,7 @@ class PlanState:
                     self._waiting.discard(key)
         for app, releases in started.items():
             app.note_started(releases)
-        return set(started)
+        return list(started)
 
     def _start(self, steering: Steering, release: Release) -> bool:
         assert release.shape is not None

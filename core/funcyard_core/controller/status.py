@@ -107,7 +107,7 @@ class AppReporter:
         was_ready = self.findings[0].status if self.findings else None
         self._find()
         live, timers = state.live, state.timers.statuses
-        claims = any(timer.instance and timer not in state.saved_timers for timer in timers)
+        claims = state.timers.has_unstored_claim
         if not (self._context.settled or claims) and any(m.unheard for m in live):
             return
         facts = (
@@ -163,10 +163,11 @@ class AppReporter:
         app, status = state.app, self._status()
         if status != before or self._in_doubt:
             self._in_doubt = True
-            state.saved_timers = [timer for timer in state.saved_timers if timer in status.timers]
+            state.timers.storing(status.timers)
             await self._context.driver.save_app_status(app, status)
-            self._saved, self._in_doubt, state.saved_timers = status, False, status.timers
-            if any(timer.instance for timer in status.timers):
+            self._saved, self._in_doubt = status, False
+            state.timers.stored(status.timers)
+            if status.timers:
                 state.changed()
         self._announce(before, status)
 

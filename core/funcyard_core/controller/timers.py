@@ -186,12 +186,35 @@ class Timers:
     def __init__(self, stored: Sequence[TimerStatus]) -> None:
         self.timers = {status.function: Timer(status.function, status) for status in stored}
         self.errors: dict[str, str] = {}
+        self._surely_stored = list(stored)
+        self._maybe_stored = list(stored)
         self._functions: dict[str, FunctionInfo] = {}
         self._configured = False  # until then, what is stored is kept
 
     @property
     def statuses(self) -> list[TimerStatus]:
         return [timer.status for timer in self.timers.values() if timer.status]
+
+    @property
+    def has_unstored_claim(self) -> bool:
+        return any(s.instance and s not in self._surely_stored for s in self.statuses)
+
+    def storing(self, statuses: list[TimerStatus]) -> None:
+        """A write begins. Should it fail, it may have happened all the same."""
+        self._surely_stored = [status for status in self._surely_stored if status in statuses]
+        self._maybe_stored += [s for s in statuses if s.instance and s not in self._maybe_stored]
+
+    def stored(self, statuses: list[TimerStatus]) -> None:
+        self._surely_stored, self._maybe_stored = list(statuses), list(statuses)
+
+    def could_repeat_on(self, member: Member) -> bool:
+        """Whether a later controller might send a tick that is over to this restarted host.
+
+        The host has forgotten that it took the tick. Only while it waits for its app does it
+        show that it has restarted.
+        """
+        open_now = self.statuses
+        return any(s.instance == member.name and s not in open_now for s in self._maybe_stored)
 
     def configure(self, release: Release, wall_s: float) -> None:
         self._functions, self.errors, self._configured = {}, {}, True
@@ -216,14 +239,10 @@ class Timers:
             self.timers[name].startup_owed |= is_true(function.trigger.get("runonstartup"))
 
     def advance(
-        self,
-        members: Mapping[str, Member],
-        ready: Sequence[Member],
-        saved: Sequence[TimerStatus],
-        wall_s: float,
+        self, members: Mapping[str, Member], ready: Sequence[Member], wall_s: float
     ) -> None:
         for name, timer in list(self.timers.items()):
-            timer.advance(members, ready, saved, wall_s)
+            timer.advance(members, ready, self._surely_stored, wall_s)
             if self._configured and name not in self._functions and not timer.claimed:
                 del self.timers[name]
 

@@ -53,7 +53,7 @@ class Watcher:
                 instance="",
                 settings=release.settings,
                 extensions=release.info.extensions,
-                cores=_cores(release),
+                cores=context.driver.cores(release.shape) if release.shape else 1,
                 identity=lambda: context.driver.workload_identity(app, release.revision),
                 check_address=context.driver.check_address,
             )
@@ -112,11 +112,6 @@ class Watcher:
         if failures == 1:
             log.error("A trigger of %s failed: %s", self._name, type(error).__name__)
         return f"Its source could not be read ({type(error).__name__})."
-
-
-def _cores(release: Release) -> int:
-    plan = release.shape and release.shape.plan
-    return 1 if not plan or plan.tier == "Consumption" else {"EP2": 2, "EP3": 4}.get(plan.sku, 1)
 
 
 _loaded: set[str] = set()
