@@ -6,6 +6,7 @@ each would be a fifth of their cost.
 
 import asyncio
 import itertools
+import random
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from time import monotonic
@@ -30,7 +31,8 @@ from funcyard_host.worker import Worker
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-_next_id = itertools.count(1).__next__
+# The end of an invocation id. Logs show only that, so it should differ between instances.
+_next_id = itertools.count(random.randrange(1, 1 << 29)).__next__
 
 
 @dataclass

@@ -36,7 +36,7 @@ def read_host_json(directory: Path, settings: Settings, tier: str = "ElasticPrem
     written = read_json(path) if path.exists() else {}
     if written.keys() - {"$schema"} and str(written.get("version")) != "2.0":
         raise AppConfigError('host.json must have "version": "2.0", spelled so. Add it.')
-    document = lower_keys(written)
+    document = _without_nulls(lower_keys(written))
     # In order, so that an array grows item by item.
     for name in sorted(settings, key=lambda name: (len(name), name)):
         if name.startswith(_OVERRIDE):
@@ -61,6 +61,13 @@ def read_host_json(directory: Path, settings: Settings, tier: str = "ElasticPrem
         log_levels=_log_levels(document),
         retry=document.get("retry"),
     )
+
+
+def _without_nulls(node: Any) -> Any:
+    """To .NET's configuration, null is the same as absent."""
+    if not isinstance(node, dict):
+        return node
+    return {key: _without_nulls(value) for key, value in node.items() if value is not None}
 
 
 def _override(node: Any, path: list[str], value: str) -> Any:

@@ -88,7 +88,7 @@ class FunctionSpec:
         self.trigger = triggers[0] if triggers else {}
         self.kind = _type(self.trigger)
         others = [binding for binding in self.bindings if binding is not self.trigger]
-        self.inputs = [binding for binding in others if _direction(binding) != "out"]
+        self.inputs = [b for b in others if _direction(b) != "out" and _type(b) != "http"]
         outputs = [binding for binding in others if _direction(binding) != "in"]
         self.outputs = [binding for binding in outputs if _type(binding) != "http"]
         self.http_output = next((str(b.get("name")) for b in outputs if _type(b) == "http"), None)

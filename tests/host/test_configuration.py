@@ -35,7 +35,9 @@ def test_host_json_as_people_save_it(tmp_path):
 
 
 def test_a_missing_or_empty_host_json_gives_the_defaults(tmp_path):
-    for document in (None, {}, ""):
+    nulls = {"version": "2.0", "logging": {"logLevel": {"default": None}}}
+    nulls["extensions"] = {"http": {"maxConcurrentRequests": None}}
+    for document in (None, {}, "", nulls):
         host = host_json(tmp_path, document)
         assert (host.route_prefix, host.timeout_s, host.log_level("Function.a")) == ("api", 1800, 2)
     assert host_json(tmp_path, tier="Consumption").timeout_s == 300
@@ -93,6 +95,9 @@ def test_a_broken_function_json_loses_only_its_function(tmp_path):
 
 FAULTS = {
     "Service Bus": FunctionMetadata("f", [{"type": "serviceBusTrigger", "name": "m"}]),
+    "'httpTrigger.' is not supported": FunctionMetadata(
+        "f", [{"type": "http", "name": "$return"}, {"type": "httpTrigger.", "name": "req"}]
+    ),
     "needs exactly one": FunctionMetadata("f", []),
     "'ROUTE' is not set": http("f", route="%ROUTE%"),
     "also those of 'a'": http("f", route="A", methods=["GET"]),

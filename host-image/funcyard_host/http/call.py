@@ -142,9 +142,9 @@ class HttpCall(Call):
         endpoint, status, headers = self.endpoint, result.status, result.headers
         try:
             if not status:
-                name = self.function.spec.http_output
-                value = outputs.get(name or wire.RETURN)
-                status, headers, body = responses.from_plain_value(value, bound=name is not None)
+                bound = outputs.get(self.function.spec.http_output or "")
+                value = bound or outputs.get(wire.RETURN)
+                status, headers, body = responses.from_plain_value(value, bound=bound is not None)
             if (status, headers) != endpoint.checked_head:
                 responses.check_head(status, headers)
                 endpoint.checked_head = (status, headers)
