@@ -124,7 +124,9 @@ def test_logs_invoke_and_keys_across_a_change_of_instances(user, tmp_path):
     first, second = said()
     assert (first["message"], second["message"]) == ("Said first", "Said second")
     assert first["instance"] != second["instance"]
-    assert "Said second" in user.run("logs", "talk", "--invocation", second["invocationId"][-8:])
+    user.invoke("talk", "say", "-d", "third")
+    one_call = user.run("logs", "talk", "--invocation", second["invocationId"][-17:])
+    assert "Said second" in one_call and "Said third" not in one_call
 
     def status_with(key):
         return app.post("/api/say", headers={"x-functions-key": key}).status

@@ -22,7 +22,8 @@ app = func.FunctionApp()
 def get_order(req):
     assert os.environ["DB_PASSWORD"] == pricing.PASSWORD
     logging.info("Looking up order %s", req.route_params["id"])
-    return json.dumps({"id": req.route_params["id"], "currency": os.environ["CURRENCY"]})
+    order = {"id": req.route_params["id"], "currency": os.environ["CURRENCY"]}
+    return func.HttpResponse(json.dumps(order), mimetype="application/json")
 
 @app.timer_trigger(arg_name="timer", schedule="0 0 3 1 1 *")
 def nightly_report(timer):
