@@ -7,6 +7,7 @@ import re
 import pytest
 
 from funcyard_core.errors import SourceUnavailable
+from funcyard_core.sources import network
 from funcyard_core.values import Value
 from tests.support.sources import until
 
@@ -102,7 +103,8 @@ async def test_stopping_settles_what_ran_and_leaves_the_rest_ready(source, app):
     assert sorted(texts(source, first, second)) == numbers(100)
 
 
-async def test_an_outage_is_reported_and_outlasted_and_is_never_an_empty_queue(source, app):
+async def test_an_outage_is_reported_and_outlasted_and_is_no_empty_queue(source, app, monkeypatch):
+    monkeypatch.setattr(network, "RETRY_DELAYS_S", [0.5] * 240)  # however slowly it starts
     instance = app(source.settings)
     watch = app(source.settings, instance="").trigger(source.trigger)
     gate = asyncio.Event()
@@ -118,9 +120,10 @@ async def test_an_outage_is_reported_and_outlasted_and_is_never_an_empty_queue(s
     with pytest.raises(SourceUnavailable, match=r"'Source'.*connection refused") as raised:
         await watch.backlog()
     await until(lambda: any(host.errors))
+    waiting = asyncio.create_task(instance.write(source.output, Value("string", b"after")))
     await asyncio.to_thread(source.server.start)
 
-    await instance.write(source.output, Value("string", b"after"))
+    await waiting
     await until(lambda: "after" in texts(source, host) and host.errors[-1] == "")
     await host.stop()
     assert await watch.backlog() == 0

@@ -108,6 +108,20 @@ async def test_a_server_that_is_not_storage_is_asked_once_and_is_no_empty_queue(
     assert len(requests) == 1
 
 
+@pytest.mark.parametrize(
+    "xml",
+    ['<!DOCTYPE a [<!ENTITY e "x">]><a/>', f"<a>{'<b/>' * 10**6}</a>"],
+    ids=["entities", "tags"],
+)
+async def test_a_listing_that_would_swell_in_memory_is_refused(app, serve, xml):
+    async def answer(request):
+        text = xml if request.query.get("comp") == "list" else ""
+        return web.Response(text=text, headers={"x-ms-approximate-messages-count": "0"})
+
+    with pytest.raises(SourceUnavailable, match="does not answer as Storage does"):
+        await watch(app, "blob", await serve(answer)).backlog()
+
+
 ENDLESS = {
     "storage": b"HTTP/1.1 200 OK\r\n\r\n",
     "rabbitmq": b"\x01\x00\x00\x7f\xff\xff\xff",

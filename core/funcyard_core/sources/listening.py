@@ -127,6 +127,8 @@ class Heartbeat:
         self._timer = asyncio.get_running_loop().call_later(delay_s, lambda: spawn(self._beat()))
 
     async def _beat(self) -> None:
+        if self._stopped:
+            return
         delay_s = min(self._interval_s, 1)
         try:
             with contextlib.suppress(SourceUnavailable):

@@ -10,16 +10,20 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.sources.base import SourceContext
 
 CONNECT_S = 5
 REPLY_S = 10
+# For inputs and outputs. Failing at once would let a server's restart use up the five attempts of
+# every message in another source's backlog. With these, five attempts last over a minute.
+RETRY_DELAYS_S = (0.1, 0.5, 1.5, 3.0, 5.0, 5.0)
 # All that a broker may ever send on one connection of the controller's, which then dials again.
 _MEASURE_BYTES = 256 << 10
 
+T = TypeVar("T")
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -77,6 +81,14 @@ async def open_streams(context: SourceContext, endpoint: Endpoint) -> Streams:
         server_hostname=(endpoint.tls_name or endpoint.host) if endpoint.tls else None,
     )
     return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+
+
+async def patiently(connect: Callable[[], Awaitable[T]]) -> T:
+    for delay_s in RETRY_DELAYS_S:
+        with contextlib.suppress(SourceUnavailable):
+            return await connect()
+        await asyncio.sleep(delay_s)
+    return await connect()
 
 
 async def measure(read: Callable[[], Awaitable[int]]) -> int:

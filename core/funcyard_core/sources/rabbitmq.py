@@ -122,8 +122,12 @@ class Broker(TransportFactory):
         return await channel.get_underlay_channel()
 
     async def publish(self, queue: str, body: bytes, properties: Basic.Properties) -> None:
+        async def connect() -> AbstractChannel:
+            async with self.using(queue):
+                return await self.channel()
+
+        channel = await network.patiently(connect)
         async with self.using(queue, _CONFIRM_S):
-            channel = await self.channel()
             await channel.basic_publish(
                 body, routing_key=queue, properties=properties, mandatory=True
             )

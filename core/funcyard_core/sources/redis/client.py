@@ -119,7 +119,11 @@ class Client:
                 await self._pool.release(connection)
 
     async def run(self, *commands: Command) -> list[Any]:
-        async with self.connection() as connection:
+        """Only connecting is tried again: a command such as INCR must not be sent twice."""
+        async with contextlib.AsyncExitStack() as exits:
+            connection = await network.patiently(
+                lambda: exits.enter_async_context(self.connection())
+            )
             await connection.send_packed_command(connection.pack_commands(commands))
             return [await connection.read_response() for _ in commands]
 

@@ -8,6 +8,7 @@ import asyncio
 import base64
 import hmac
 import re
+import time
 from collections.abc import Container, Iterable, Mapping
 from email.utils import formatdate, parsedate_to_datetime
 from functools import partial
@@ -29,7 +30,8 @@ _SIGNED_HEADERS = (
     "Content-Encoding", "Content-Language", "Content-Length", "Content-MD5", "Content-Type", "Date",
     "If-Modified-Since", "If-Match", "If-None-Match", "If-Unmodified-Since", "Range",
 )  # fmt: skip
-_RETRY_DELAYS_S = (0.1, 0.5, 1.5, 3.0, 5.0)
+_MAX_XML_PARTS = 200_000
+_SIGNATURE_S = 60  # Storage accepts one for 15 minutes
 _PASSING = (408, 429, 500, 502, 503, 504)
 _REMEDIES = {
     401: "Check the identity's tenant.",
@@ -42,6 +44,7 @@ class StorageClient:
         self.account = account
         self._transport = shared(context, Transport, lambda: Transport(context))
         self._tokens = Tokens(account, context, self._transport)
+        self._kept: dict[str, tuple[int, URL, dict[str, str]]] = {}
 
     async def request(
         self,
@@ -53,16 +56,27 @@ class StorageClient:
         body: bytes | None = None,
         allow: Container[int] = (),
         retry: bool = False,
+        repeated: bool = False,
         limit: int = 1 << 20,
         timeout_s: float | None = None,
     ) -> Reply:
-        """Raises SourceUnavailable unless the status is a success, or one that is allowed."""
+        """Raises SourceUnavailable unless the status is a success, or one that is allowed.
+
+        `repeated` marks the one request that polls this path. Its signature, a quarter of its
+        cost, is used again for a while.
+        """
         if {".", ".."} & set(path.split("/")):
             # A name may come from a caller, and servers and proxies resolve these.
             raise ValueError("A name in Storage cannot have . or .. between its slashes.")
-        for delay_s in (*_RETRY_DELAYS_S, None) if retry else (None,):
+        for delay_s in (*network.RETRY_DELAYS_S, None) if retry else (None,):
             try:
-                url, signed = await self._sign(method, path, query, headers, body)
+                period = int(time.time() // _SIGNATURE_S)
+                if repeated and (kept := self._kept.get(path)) and kept[0] == period:
+                    _, url, signed = kept
+                else:
+                    url, signed = await self._sign(method, path, query, headers, body)
+                    if repeated and (self.account.key or self.account.signature):
+                        self._kept[path] = period, url, signed
                 reply = await self._transport.send(
                     method, url, signed, body, limit=limit, timeout_s=timeout_s or network.REPLY_S
                 )
@@ -109,8 +123,8 @@ class StorageClient:
     def parse(self, reply: Reply) -> ElementTree.Element:
         try:
             text = reply.body.decode("utf-8-sig")
-            # Storage declares no entities, and they could expand far past the reply's limit.
-            if "<!DOCTYPE" not in text:
+            # Entities, or nothing but tags, would take far more memory than the reply's length.
+            if "<!DOCTYPE" not in text and text.count("<") + text.count("=") < _MAX_XML_PARTS:
                 return ElementTree.fromstring(text)
         except (ElementTree.ParseError, UnicodeDecodeError):
             pass

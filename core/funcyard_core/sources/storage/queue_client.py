@@ -45,7 +45,9 @@ class Queue:
 
     async def backlog(self) -> int:
         """Hidden messages count too, unless all are hidden: they may be scheduled for next week."""
-        reply = await self.client.request("GET", self.name, {"comp": "metadata"}, allow=[404])
+        reply = await self.client.request(
+            "GET", self.name, {"comp": "metadata"}, allow=[404], repeated=True
+        )
         count = reply.headers.get("x-ms-approximate-messages-count", "")
         if count == "0" or reply.status == 404:
             return 0
