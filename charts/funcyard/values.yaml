@@ -82,7 +82,8 @@ operator:
   image: operator
   replicas: 2 # one leads
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    # On a busy node, CPU goes by request, and a leader that starves loses its Lease.
+    requests: {cpu: 200m, memory: 128Mi}
     limits: {memory: 1Gi}
   env: []
   podAnnotations: {}
@@ -108,7 +109,7 @@ frontend:
     externalTrafficPolicy: ""
     annotations: {}
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 1Gi}
   env: []
   podAnnotations: {}

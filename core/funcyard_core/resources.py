@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 GROUP = "funcyard.io"
@@ -17,6 +17,7 @@ SNAPSHOT_PORT = 9091
 DEFAULT_PLAN = "default"
 # `funcyard publish` gives a new app this stored package until it has uploaded the real one.
 NO_PACKAGE = "0" * 64
+MAX_NESTING = 16
 MAX_APP_NAME = 60  # as on Azure
 APP_NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 
@@ -164,6 +165,17 @@ class PodOptions(Model):
     """Labels that a node must have."""
     tolerations: list[dict[str, Any]] = []
     """Tolerations, as in a pod's spec."""
+
+    @field_validator("volumes", "volume_mounts", "tolerations")
+    @classmethod
+    def _is_shallow(cls, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        level: list[Any] = items
+        for _ in range(MAX_NESTING):
+            groups = (each.values() if isinstance(each, dict) else each for each in level)
+            level = [each for group in groups for each in group if isinstance(each, dict | list)]
+        if level:
+            raise ValueError(f"it nests deeper than {MAX_NESTING} levels, which no pod's spec does")
+        return items
 
 
 class FunctionAppSpec(PodOptions):

@@ -130,6 +130,9 @@ async def _serve_snapshots(controller: Controller) -> None:
 async def main() -> None:
     configure_logging()
     config = msgspec.json.decode(os.environ["FUNCYARD_CONFIG"], type=Config)
+    # The API server stores JSON that nests 10,000 deep. One such object must not make a whole
+    # listing unreadable, and kopf copies objects with two frames a level.
+    sys.setrecursionlimit(25_000)
     gc.freeze()  # collections then skip the libraries
     stopped = await Operator(
         config, os.environ["FUNCYARD_POD"], os.environ["FUNCYARD_POD_IP"]

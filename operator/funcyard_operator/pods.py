@@ -150,12 +150,14 @@ class PodBuilder:
         misses = 75 if shape.in_process else 3
         # Without a grace period of its own, a failed probe would wait out the pod's hour.
         at_once = {"terminationGracePeriodSeconds": 1}
+        # A host serves before it opens this port. Traffic waits for no probe, so spare the warning.
+        late = {"initialDelaySeconds": 3}
         return host | {
             "ports": [
                 {"name": "link", "containerPort": LINK_PORT},
                 {"name": "metrics", "containerPort": METRICS_PORT},
             ],
-            "startupProbe": _probe("/healthz", period_s=2, misses=150) | at_once,
+            "startupProbe": _probe("/healthz", period_s=2, misses=150) | at_once | late,
             "livenessProbe": _probe("/healthz", period_s=4, misses=misses) | at_once,
             "readinessProbe": _probe("/readyz", period_s=4, misses=3),
         }

@@ -1,7 +1,6 @@
 """Fixtures for tests that run on the cluster of KUBECONFIG, where the chart is installed."""
 
 import contextlib
-import uuid
 
 import pytest
 
@@ -47,25 +46,10 @@ def queues(storage):
     return Queues(storage)
 
 
-@contextlib.contextmanager
-def _new_namespace(cluster):
-    """It enforces the restricted Pod Security level, so every test shows that pods pass it."""
-    name = f"test-{uuid.uuid4().hex[:8]}"
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    cluster.kind("Namespace").create(body={"metadata": {"name": name, "labels": labels}})
-    try:
-        yield Namespace(cluster, name)
-    finally:
-        # Apps first: the namespace's own clean-up waits five seconds before it starts.
-        for kind in ("FunctionApp", "FunctionPlan"):
-            cluster.kind(kind).delete(namespace=name, field_selector=f"metadata.namespace={name}")
-        cluster.kind("Namespace").delete(name=name)
-
-
 @pytest.fixture
 def new_namespace(cluster):
     with contextlib.ExitStack() as exits:
-        yield lambda: exits.enter_context(_new_namespace(cluster))
+        yield lambda: exits.enter_context(cluster.new_namespace())
 
 
 @pytest.fixture
@@ -75,5 +59,5 @@ def namespace(new_namespace):
 
 @pytest.fixture(scope="module")
 def module_namespace(cluster):
-    with _new_namespace(cluster) as namespace:
+    with cluster.new_namespace() as namespace:
         yield namespace

@@ -20,7 +20,8 @@ def test_500_messages_wake_an_app_and_each_runs_once(namespace, queues):
     namespace.plan(maximumBurst=3)
     with PodCount(namespace) as pods:
         app = namespace.app(settings=queues.settings, scale={"idleSeconds": 3}).wait_asleep()
-        queues.send(range(500), ms=1000)
+        queues.send(range(60), ms=8000)  # a backlog, however slowly the emulator takes the rest
+        queues.send(range(60, 500))
         assert queues.wait_for_jobs(500) == list(range(500))
         app.wait_asleep()
     assert len({record["instance"] for record in queues.done()}) > 1

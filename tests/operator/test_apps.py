@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 
 import pytest
@@ -47,6 +48,7 @@ PROBLEMS = {
         "CERT of the Secret own is not UTF-8",
     ),
     "too much to store": ({}, {"package": {"files": {"a": NOISE}}}, "over the limit"),
+    "deep nesting": ({}, {"tolerations": [json.loads('{"a":' * 20 + "1" + "}" * 20)]}, "nests"),
     "a spec that does not fit": ({}, {"scale": {"idleSeconds": 0}}, "spec.scale.idleSeconds"),
 }
 

@@ -12,10 +12,12 @@ import re
 import socket
 import subprocess
 import textwrap
+import uuid
 from pathlib import Path
 
-from kubernetes import client, config, dynamic, stream
+from kubernetes import client, config, dynamic
 from kubernetes.dynamic.exceptions import NotFoundError
+from kubernetes.stream.ws_client import portforward_call
 from prometheus_client.parser import text_string_to_metric_families
 
 from funcyard_core.resources import API_VERSION, APP_LABEL, LEADER_LABEL, SNAPSHOT_PORT
@@ -85,6 +87,20 @@ class Cluster:
 
     def kind(self, kind):
         return self.api.resources.get(api_version=_API_VERSIONS.get(kind, "v1"), kind=kind)
+
+    @contextlib.contextmanager
+    def new_namespace(self):
+        """It enforces the restricted Pod Security level, which every test thereby checks."""
+        name = f"test-{uuid.uuid4().hex[:8]}"
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        self.kind("Namespace").create(body={"metadata": {"name": name, "labels": labels}})
+        try:
+            yield Namespace(self, name)
+        finally:
+            # Apps first: the namespace's own clean-up waits five seconds before it starts.
+            for kind in ("FunctionApp", "FunctionPlan"):
+                self.kind(kind).delete(namespace=name, field_selector=f"metadata.namespace={name}")
+            self.kind("Namespace").delete(name=name)
 
     def run(self, *command, check=True):
         """Such as kubectl or helm. Each call takes a second on an emulated testbed."""
@@ -190,9 +206,12 @@ class Namespace:
 
     def forward(self, pod, port, path):
         """A page of a port on a pod's loopback."""
-        connect = client.CoreV1Api(client.ApiClient()).connect_get_namespaced_pod_portforward
+        # Not through CoreV1Api, which takes seconds to import.
+        settings = self.cluster.api.configuration
+        url = f"{settings.host}{self._pod_path(pod, 'portforward')}?ports={port}"
+        headers = {each["key"]: each["value"] for each in settings.auth_settings().values()}
         with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
-            tunnel = stream.portforward(connect, pod, self.name, ports=str(port))
+            tunnel = portforward_call(settings, "GET", url, headers=headers)
             connection.sock = tunnel.socket(port)
             connection.request("GET", path)
             return connection.getresponse().read()

@@ -100,7 +100,8 @@ livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   periodSeconds: 5
   timeoutSeconds: 5
-  failureThreshold: 4
+  {{- /* An operator that lost the Lease starts afresh in place, and the Lease covers a frozen one. */}}
+  failureThreshold: {{ ternary 12 4 (eq .name "operator") }}
   terminationGracePeriodSeconds: 1
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
