@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from funcyard_core.controller.steering import Steering
 from tests.controller.peers import http, queue
 
 SLEEPY = {"idle_seconds": 10}
@@ -111,6 +112,9 @@ async def test_a_missing_plan_is_named_and_nothing_starts_until_it_exists(world)
     assert not world.pods
     world.plan("gold")
     await world.ready()
+    del world.plans["ns/gold"]
+    world.controller.remove_plan("ns/gold")
+    await world.until(lambda: not world.pods and world.says("Ready", "False", "PlanNotFound"))
 
 
 async def test_apps_without_a_plan_share_the_default_one(world):
@@ -206,8 +210,6 @@ async def test_a_placeholder_whose_adoption_was_never_recorded_serves_no_second_
 
 
 async def test_sleeping_apps_cost_no_writes_and_no_work_for_a_wake(world, monkeypatch):
-    from funcyard_core.controller.steering import Steering
-
     apps = [world.app(f"a{n}", [queue() if n < 10 else http()], scale=SLEEPY) for n in range(100)]
     await world.asleep(*apps)
     await asyncio.sleep(15)

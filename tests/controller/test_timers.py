@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -175,3 +176,14 @@ async def test_a_restarted_host_is_not_sent_its_tick_again_by_a_later_controller
     world.start()
     await asyncio.sleep(60)
     assert ticks(world) == [60, 120]
+
+
+async def test_a_local_run_that_kept_only_its_timers_finds_them_past_due(world):
+    app = world.app(functions=[timer("0 * * * * *")])
+    await asyncio.sleep(70)
+    await world.stop()
+    world.remove_pod(world.of()[0])
+    world.apps[app] = replace(world.apps[app], revisions=())
+    await world.restart(after_s=200)
+    await asyncio.sleep(10)
+    assert past_due(world) == [False, True]

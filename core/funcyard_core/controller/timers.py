@@ -26,7 +26,8 @@ PAST_DUE_S = 5
 
 
 def _text(time_s: float) -> str:
-    text = datetime.fromtimestamp(time_s, UTC).isoformat(timespec="milliseconds")
+    # isoformat cuts off what is below a millisecond, where it should round.
+    text = datetime.fromtimestamp(time_s + 0.0005, UTC).isoformat(timespec="milliseconds")
     return text.replace("+00:00", "Z")
 
 
@@ -78,7 +79,7 @@ class Timer:
         # The oldest, so that ticks stay on the instance that scale-in keeps longest.
         member = min(ready, key=lambda member: member.instance.created_s)
         if self._unplaced:
-            self._record(self._last_s, member)
+            self._record(self._last_s, member, self._schedule.digest)
         else:
             self._claim(self._schedule, member, wall_s)
 
@@ -91,19 +92,18 @@ class Timer:
         if self.status is None or self.status.schedule != self._schedule.digest:
             # A first deployment or a changed schedule is not past due.
             self._has_run = False
-            self._record(max(round(wall_s, 3), self._last_s), None)
+            self._record(max(round(wall_s, 3), self._last_s), None, self._schedule.digest)
         self.due_s = self._schedule.next_after(self._last_s)
         if not self._use_monitor and self.due_s < self._since_s:
             self.due_s = self._schedule.next_after(self._since_s)
 
-    def _record(self, last_s: float, member: Member | None, digest: str = "") -> None:
-        assert self._schedule is not None or digest
+    def _record(self, last_s: float, member: Member | None, digest: str) -> None:
         self._last_s, self._sent_to, self._unplaced = last_s, None, False
         self._restarts = member.restarts if member else 0
         self.status = TimerStatus(
             function=self.function,
-            schedule=digest or (self._schedule.digest if self._schedule else ""),
-            last=_text(last_s + 0.0005),
+            schedule=digest,
+            last=_text(last_s),
             instance=member and member.name,
         )
 
@@ -118,7 +118,7 @@ class Timer:
         last_s = self._last_s if self._has_run else None
         self._payload = self._describe(schedule, last_s, self.due_s, missed)
         self.startup_owed, self._has_run = False, True
-        self._record(round(tick_s, 3), member)
+        self._record(round(tick_s, 3), member, schedule.digest)
         self.due_s = schedule.next_after(self._last_s)
 
     def _follow(self, member: Member | None, saved: bool, wall_s: float) -> None:
