@@ -52,7 +52,7 @@ def flat_out(server: Server, request: Request, connections: int, seconds: int) -
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", script]
     for name, value in request.headers.items():
         command += ["-H", f"{name}: {value}"]
-    command.append(f"http://127.0.0.1:{server.port}{request.path}")
+    command.append(f"http://{server.address}:{server.port}{request.path}")
     before_s = server.cpu_s()
     output = subprocess.check_output(pinned(split_cores()[1], command), text=True)
     cpu_s = server.cpu_s() - before_s

@@ -68,6 +68,7 @@ def free_port() -> int:
 @dataclass
 class Server:
     directory: Path
+    address: str = "127.0.0.1"
     port: int = field(default_factory=free_port)
     roots: list[psutil.Popen] = field(default_factory=list)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from funcyard_core.config import Settings, integer, lower_keys, read_json, timespan_s
+from funcyard_core.config import MAX_DEPTH, Settings, integer, lower_keys, read_json, timespan_s
 from funcyard_core.errors import AppConfigError
 from funcyard_core.wire.worker import LEVELS
 
@@ -40,7 +40,9 @@ def read_host_json(directory: Path, settings: Settings, tier: str = "ElasticPrem
     # In order, so that an array grows item by item.
     for name in sorted(settings, key=lambda name: (len(name), name)):
         if name.startswith(_OVERRIDE):
-            document = _override(document, name[len(_OVERRIDE) :].split(":"), settings[name])
+            if len(keys := name[len(_OVERRIDE) :].split(":")) > MAX_DEPTH:
+                raise AppConfigError(f"The setting {name[:80]!r} nests over {MAX_DEPTH} levels.")
+            document = _override(document, keys, settings[name])
     http = _section(document, "extensions", "http")
     functions = document.get("functions")
     if not isinstance(functions, list | None):
