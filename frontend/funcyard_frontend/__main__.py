@@ -15,6 +15,7 @@ from funcyard_core.tracing import start_tracing
 from funcyard_core.wire.link import MAX_HEADER_BYTES
 from funcyard_core.wire.stream import CHUNK_BYTES
 from funcyard_frontend.bodies import CLIENT_TIMEOUT_S
+from funcyard_frontend.connections import Server
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_frontend.link import RESPONSE_TIMEOUT_S
 from funcyard_frontend.metrics import FrontEndMetrics
@@ -49,8 +50,9 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 async def serve(proxy: Proxy, sockets: list[socket.socket]) -> web.ServerRunner:
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    server = web.Server(
+    server = Server(
         proxy.handle,
+        proxy.find_app,
         access_log=None,
         auto_decompress=False,
         keepalive_timeout=_KEEP_ALIVE_S,

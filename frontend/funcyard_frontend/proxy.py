@@ -29,6 +29,7 @@ class Proxy:
         """Once set, each answer asks its client to reconnect, and so to find another FrontEnd."""
         self.requests = 0
         self.unrouted = 0
+        self.find_app = routing.find
         self._routing = routing
         self._headers = headers
         self._tracing = tracing
