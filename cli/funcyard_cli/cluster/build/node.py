@@ -70,14 +70,14 @@ def install(folder: Path, target: Target, scratch: Path) -> Files:
             mirrored(path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, mirrored(path))
     cpu = _CPUS[target.architecture]
-    platform = {"os": "linux", "cpu": cpu, "libc": "glibc"}
+    command += ["--os=linux", f"--cpu={cpu}", "--libc=glibc"]
     # What install scripts read when they fetch a prebuilt add-on.
     addons = {"platform": "linux", "arch": cpu, "target_platform": "linux", "target_arch": cpu}
     addons |= {"target": f"{target.version}.0.0"} if str(target.version).isdigit() else {}
-    variables = {f"npm_config_{name}": value for name, value in (platform | addons).items()}
+    variables = {f"npm_config_{name}": value for name, value in addons.items()}
     remedy = "The dependencies cannot be installed. Mend package.json and its lock file."
     with step(f"Installing dependencies for Node {target.version} on linux/{target.architecture}"):
-        run_tool(command, copy, remedy, variables)
+        run_tool(command, copy, remedy)
         # The dependencies' scripts run. The project's own, such as `prepare`, want its sources.
         (copy / "package.json").write_text(json.dumps(manifest | {"scripts": {}}))
         run_tool(["npm", "rebuild"], copy, remedy, variables)
