@@ -89,3 +89,19 @@ def test_a_dependency_that_clashes_with_the_hosts_is_refused(start_app):
     files = {"function_app.py": APP, f"{packages}/msgspec-0.0.1.dist-info/METADATA": ""}
     with start_app(files, spec=spec(True), ready=False) as run:
         assert run.wait_for_log("has msgspec 0.0.1.*Remove runtime.inProcess")
+
+
+def test_a_value_returned_to_another_binding_is_also_the_response(start_app, storage):
+    source = """
+import azure.functions as func
+app = func.FunctionApp()
+
+@app.route(binding_arg_name="unset")
+@app.queue_output("$return", "returned-and-answered", "Storage")
+def put(req, unset):
+    return "queued"
+"""
+    settings = {"Storage": storage.connection_string}
+    with start_app({"function_app.py": source}, settings=settings) as run:
+        response = run.post("/api/put")
+    assert (response.status, response.text) == (200, "queued")
