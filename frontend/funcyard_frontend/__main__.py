@@ -51,8 +51,7 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 async def serve(proxy: Proxy, sockets: list[socket.socket]) -> web.ServerRunner:
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     server = Server(
-        proxy.handle,
-        proxy.find_app,
+        proxy,
         access_log=None,
         auto_decompress=False,
         keepalive_timeout=_KEEP_ALIVE_S,

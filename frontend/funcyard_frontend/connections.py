@@ -7,13 +7,15 @@ And thousands of slow clients add up, though each has only a window.
 import asyncio
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
 from aiohttp import StreamReader, web
 from aiohttp.http import RawRequestMessage
 
 from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES
+from funcyard_frontend.app import App
+from funcyard_frontend.express import ExpressConnection
+from funcyard_frontend.proxy import Proxy
 
 log = logging.getLogger("funcyard.frontend")
 
@@ -28,9 +30,8 @@ _TOO_LARGE = (
 )
 
 
-class Connection(web.RequestHandler):
+class Connection(ExpressConnection):
     ahead = 0
-    head: RawRequestMessage | None = None
     body: StreamReader | None = None
     head_bytes = 0
 
@@ -47,6 +48,10 @@ class Connection(web.RequestHandler):
             super().data_received(data)
             if body.total_bytes > before:  # and so not trailers, which are headers too
                 self.ahead = 0
+
+    def served(self) -> None:
+        if not self._messages:
+            self.ahead = 0
 
     def weight(self) -> int:
         """Roughly its memory. The parser keeps each header as bytes and as text."""
@@ -72,18 +77,15 @@ def _begin(
 
 
 class Server(web.Server):
-    def __init__(
-        self,
-        handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
-        find_app: Callable[[str], Hashable],
-        **options: Any,
-    ) -> None:
-        super().__init__(handle, request_factory=_begin)
-        self._find_app, self._options = find_app, options
+    def __init__(self, proxy: Proxy, **options: Any) -> None:
+        super().__init__(proxy.handle, request_factory=_begin)
+        self._proxy, self._options = proxy, options
         self._review()
 
     def __call__(self) -> Connection:
-        return Connection(self, loop=asyncio.get_running_loop(), **self._options)
+        connection = Connection(self, loop=asyncio.get_running_loop(), **self._options)
+        connection.proxy = self._proxy
+        return connection
 
     def _review(self) -> None:
         asyncio.get_running_loop().call_later(_REVIEW_S, self._review)
@@ -93,10 +95,11 @@ class Server(web.Server):
 
     def _shed(self, weights: dict[Connection, int], excess: int) -> None:
         """Hang up on the heaviest clients of the app whose clients take the most."""
-        clients: defaultdict[Hashable, list[Connection]] = defaultdict(list)
-        totals: Counter[Hashable] = Counter()
+        clients: defaultdict[App | None, list[Connection]] = defaultdict(list)
+        totals: Counter[App | None] = Counter()
         for connection in sorted(weights, key=weights.__getitem__):
-            app = connection.head and self._find_app(connection.head.headers.get("Host", ""))
+            head = connection.head
+            app = self._proxy.find_app(head.headers.get("Host", "")) if head else None
             clients[app].append(connection)
             totals[app] += weights[connection]
         count = 0

@@ -35,8 +35,9 @@ class Upload:
         self.credited = asyncio.Event()
 
 
-# None means that the request never started.
-Answer = tuple[wire.Response, bytes, Download | None] | None
+# A response, a failure or, with None, that the request never started.
+Outcome = tuple[wire.Response, bytes, Download | None] | Refusal | None
+Answer = Callable[[Outcome], None]
 
 
 def no_response() -> Refusal:
@@ -59,22 +60,22 @@ class Link:
         self._changed = changed
         self._accepting = False
         self._last_id = 0
-        self._pending: dict[int, asyncio.Future[Answer]] = {}
+        self._pending: dict[int, Answer] = {}
         self._downloads: dict[int, Download] = {}
         # The last id at each recent second: a timer for every request would cost more.
         self._ids_by_second: deque[int] = deque(maxlen=RESPONSE_TIMEOUT_S + 1)
-        self._create_future = asyncio.get_running_loop().create_future
         self.channel.closed.add_done_callback(self._closed)
         self.channel.send(wire.Greeting(endpoint.frontend_secret))
 
-    def start(self, request: wire.Request, body: bytes) -> asyncio.Future[Answer]:
+    def start(self, request: wire.Request, body: bytes, answer: Answer) -> None:
         """Send a request, under a new id. The caller has counted it in `load`."""
         request.id = self._last_id = self._last_id + 1
-        self.channel.send(request, body)
-        answer = self._pending[request.id] = self._create_future()
         if self.channel.closed.done():
-            self._pending.pop(request.id).set_result(None)
-        return answer
+            self._review()
+            answer(None)
+        else:
+            self.channel.send(request, body)
+            self._pending[request.id] = answer
 
     def release(self) -> None:
         self.load -= 1
@@ -90,12 +91,16 @@ class Link:
 
     def fail(self, request_id: int, refusal: Refusal) -> None:
         """Give up on a request, wherever it has got to."""
-        if (answer := self._pending.pop(request_id, None)) and not answer.done():
-            answer.set_exception(refusal)
-        if download := self._downloads.pop(request_id, None):
-            download.chunks.put_nowait(None)
+        answer, download = (
+            self._pending.pop(request_id, None),
+            self._downloads.pop(request_id, None),
+        )
         if answer or download:
             self.channel.send(Cancel(request_id))
+        if download:
+            download.chunks.put_nowait(None)
+        if answer:
+            answer(refusal)
 
     def time_out(self, request_id: int) -> None:
         if request_id in self._pending:
@@ -130,13 +135,13 @@ class Link:
     def _receive(self, message: Any, blob: bytes) -> None:
         if type(message) is wire.Response:
             answer = self._pending.pop(message.id, None)
-            if answer is None or answer.done():
+            if answer is None:
                 self.channel.send(Cancel(message.id))
             elif message.more:
                 download = self._downloads[message.id] = Download()
-                answer.set_result((message, blob, download))
+                answer((message, blob, download))
             else:
-                answer.set_result((message, blob, None))
+                answer((message, blob, None))
         elif isinstance(message, wire.Accepting):
             if message.leaving:
                 self.retire()
@@ -144,8 +149,8 @@ class Link:
                 self._accepting = message.accepting
                 self._review()
         elif isinstance(message, wire.Refused):
-            if (answer := self._pending.pop(message.id, None)) and not answer.done():
-                answer.set_result(None)
+            if answer := self._pending.pop(message.id, None):
+                answer(None)
         else:
             self._receive_stream(message, blob)
 
@@ -163,10 +168,10 @@ class Link:
                 upload.credited.set()
 
     def _closed(self, closed: asyncio.Future[str]) -> None:
+        self._review()
         if lost := [*self._pending, *self._downloads]:
             name, reason = self.endpoint.name, closed.result()
             log.warning("Lost instance %s with %d requests on it: %s", name, len(lost), reason)
         for request_id in lost:
             text = "The instance was lost while it had this request, which may have run."
             self.fail(request_id, Refusal(502, text))
-        self._review()

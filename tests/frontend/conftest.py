@@ -23,7 +23,7 @@ class Host(LinkServer):
         self.requests = []
         self.serve(lambda *request: self.requests.append(request))
 
-    def answer_all(self, body=b"ok", headers=()):
+    def answer_all(self, body=b"ok", headers=(("Content-Type", "text/plain"),)):
         def answer(session, request, _):
             session.respond(request.id, 200, list(headers), body)
 
@@ -84,6 +84,7 @@ async def frontend():
     runner = await serve(Proxy(routing, RequestHeaders([]), None), [listener])
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as client:
         bench = Bench(routing, listener.getsockname()[1], client)
+        bench.server = runner.server
         yield bench
     routing.apply(Routes(routes=[], complete=True))
     for host in bench.hosts:

@@ -80,8 +80,10 @@ async def test_a_host_that_ignores_the_window_loses_its_link(frontend):
 
 async def test_a_function_cannot_frame_its_response(frontend):
     frontend.route(host := await frontend.host())
-    host.answer_all(b"whole", [("content-length", "1"), ("Transfer-Encoding", "chunked")])
-    assert (await frontend.send()).body == b"whole"
+    framing = [("content-length", "1"), ("Transfer-Encoding", "chunked"), ("Content-Type", "a/b")]
+    host.answer_all(b"whole", framing)
+    for _ in ("held", "express"):
+        assert (await frontend.send()).body == b"whole"
 
 
 CLAIMS = CIMultiDict(

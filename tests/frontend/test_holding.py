@@ -60,7 +60,7 @@ async def test_holding_is_bounded_in_time(frontend):
 
 
 async def test_holding_is_bounded_in_count_and_a_flood_spares_other_apps(frontend, monkeypatch):
-    monkeypatch.setattr("funcyard_frontend.proxy.MAX_APP_REQUESTS", 3)
+    monkeypatch.setattr("funcyard_frontend.exchange.MAX_APP_REQUESTS", 3)
     monkeypatch.setattr(app_module, "MAX_HELD_BYTES", 1)
     flooded, quiet = frontend.route(), frontend.route(name="quiet")
     held = [frontend.send() for _ in range(3)]

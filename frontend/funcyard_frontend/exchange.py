@@ -1,0 +1,83 @@
+"""One request, from when its app is known until it is answered and counted."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from aiohttp.http import RawRequestMessage
+
+from funcyard_core.tracing import Tracing
+from funcyard_core.wire import link as wire
+from funcyard_core.wire.control import LATENCY_BUCKETS_S
+from funcyard_frontend.app import MAX_APP_REQUESTS, App
+from funcyard_frontend.link import Link, Outcome
+from funcyard_frontend.refusal import Refusal
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+
+class Exchange:
+    # Class-level defaults, so that a plain request sets only what it uses.
+    body = b""
+    link: Link | None = None
+    outcome: Outcome = None
+    traced: "tuple[Tracing, Span] | None" = None
+    notify: Callable[["Exchange"], None]
+    """Called once `outcome` is set."""
+
+    def __init__(self, app: App, request: wire.Request) -> None:
+        self.app = app
+        self.request = request
+        self.began_s = perf_counter()
+        app.requests += 1
+
+    def check(self, head: RawRequestMessage) -> None:
+        request = self.request
+        if self.header_bytes() > wire.MAX_HEADER_BYTES:
+            raise Refusal(431, f"The headers are over the limit of {wire.MAX_HEADER_BYTES} bytes.")
+        if self.app.requests > MAX_APP_REQUESTS:
+            raise Refusal(429, "This app has too many requests under way.", retry_after_s=1)
+        if request.target[:1] != "/":
+            request.target = head.url.raw_path_qs
+            if not head.url.scheme or head.method == "CONNECT":
+                raise Refusal(400, "The request's target must be a path.")
+
+    def header_bytes(self) -> int:
+        headers = self.request.headers
+        return len("".join(headers)) + len("".join(headers.values()))
+
+    def send(self, link: Link) -> None:
+        """The link is one that the app has counted this request on."""
+        self.link, self.load, self.sent_s = link, link.load, perf_counter()
+        try:
+            link.start(self.request, self.body, self._answered)
+        except UnicodeEncodeError:
+            raise Refusal(400, "The URL and the headers must be UTF-8 text.") from None
+
+    def _answered(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        if type(outcome) is tuple:
+            app = self.app
+            app.service_s += ((perf_counter() - self.sent_s) / self.load - app.service_s) / 32
+        self.notify(self)
+
+    def release(self) -> None:
+        if (link := self.link) is not None:
+            self.link = None
+            link.release()
+            if self.app.held:
+                self.app.release_held()
+
+    def close(self, status: int) -> None:
+        self.release()
+        app, took_s = self.app, perf_counter() - self.began_s
+        app.requests -= 1
+        app.statuses[status] += 1
+        app.latencies[bisect_left(LATENCY_BUCKETS_S, took_s)] += 1
+        app.latency_s += took_s
+        if self.traced is not None:
+            tracing, span = self.traced
+            span.set_attribute("http.response.status_code", status)
+            tracing.end(span, failed=status >= 500)

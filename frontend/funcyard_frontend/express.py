@@ -1,0 +1,152 @@
+"""The short way for a small request that has arrived whole.
+
+aiohttp parses it, but would then spend twice as long on a task, a request and a response object.
+Here it is sent on, and answered, from the callbacks that read it and its answer, while aiohttp's
+own task sleeps. The request stays at the front of that task's queue, so anything unusual (no
+instance, a refusal, a streamed answer) just wakes the task, and `Proxy.handle` takes it from there.
+"""
+
+import time
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import Any, Protocol
+
+from aiohttp import HttpVersion11, web
+from aiohttp.http import SERVER_SOFTWARE, RawRequestMessage
+from aiohttp.http_writer import _serialize_headers
+from multidict import CIMultiDict
+
+from funcyard_core.wire.stream import CHUNK_BYTES
+from funcyard_frontend.exchange import Exchange
+from funcyard_frontend.headers import drop_framing
+from funcyard_frontend.refusal import Refusal, client_gone, too_large
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+class Opener(Protocol):
+    closing: bool
+
+    def open(self, head: RawRequestMessage, peer: str) -> Exchange | None: ...
+
+
+class ExpressConnection(web.RequestHandler):
+    proxy: Opener
+    peer = ""
+    head: RawRequestMessage | None = None
+    """Of the latest request to have begun."""
+    exchange: Exchange | None = None
+    """Under way here, or waiting for `Proxy.handle` to take it."""
+    _in_flight = False
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.peer = (transport.get_extra_info("peername") or [""])[0]
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        if not self._in_flight:
+            self._abandon()
+
+    def data_received(self, data: bytes) -> None:
+        waiter, self._waiter = self._waiter, None  # or aiohttp would wake its task
+        super().data_received(data)
+        self._waiter = waiter
+        if self._messages and waiter and self.exchange is None and not waiter.done():
+            self._begin()
+
+    def served(self) -> None:
+        """A request was answered here, and so never reached aiohttp's task."""
+
+    def _begin(self) -> None:
+        head, payload = self._messages[0]
+        if not (
+            isinstance(head, RawRequestMessage)
+            and head.version == HttpVersion11
+            and not (head.should_close or head.upgrade or self._paused)
+            and payload.is_eof()
+            and payload.total_bytes <= CHUNK_BYTES
+            and (exchange := self.proxy.open(head, self.peer))
+        ):
+            self._wake()
+            return
+        self.exchange, self.head = exchange, head
+        exchange.notify = self._answered
+        try:
+            exchange.check(head)
+            if payload.total_bytes:
+                exchange.body = payload.read_nowait()
+                if len(exchange.body) > (limit := exchange.app.route.max_body_bytes):
+                    raise too_large(limit)
+            if (link := exchange.app.take()) is not None:
+                self._in_flight = True
+                exchange.send(link)
+                return
+        except Refusal as refusal:
+            self._in_flight, exchange.outcome = False, refusal
+        self._wake()
+
+    def _answered(self, exchange: Exchange) -> None:
+        self._in_flight = False
+        outcome, transport = exchange.outcome, self.transport
+        if transport is None or transport.is_closing():
+            self._abandon()
+            return
+        if type(outcome) is not tuple or self.proxy.closing or exchange.request.method == "HEAD":
+            self._wake()
+            return
+        response, body, rest = outcome
+        if rest or not (start := _start_of_head(response.status, tuple(response.headers))):
+            self._wake()
+            return
+        date = _date(int(time.time()))
+        transport.write(
+            b"%bDate: %b\r\nContent-Length: %d\r\n\r\n%b" % (start, date, len(body), body)
+        )
+        self.exchange = None
+        exchange.close(response.status)
+        self._messages.popleft()
+        if self._parser is not None:
+            self._parser.message_consumed()
+        self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
+        self.served()
+        if self._messages:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _abandon(self) -> None:
+        if (exchange := self.exchange) is not None:
+            self.exchange = None
+            self.force_close()
+            gone = client_gone()
+            if exchange.link is not None:
+                exchange.link.fail(exchange.request.id, gone)
+            exchange.close(gone.status)
+
+    def _process_keepalive(self) -> None:
+        if self.exchange is not None:  # aiohttp takes its sleeping task for an idle client
+            self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
+        super()._process_keepalive()
+
+
+@lru_cache(maxsize=128)
+def _start_of_head(status: int, fields: tuple[tuple[str, str], ...]) -> bytes:
+    """All but the date and the length. Empty for a response that aiohttp must write."""
+    headers = CIMultiDict(fields)
+    if status in (204, 304) or "Date" in headers or "Content-Type" not in headers:
+        return b""
+    drop_framing(headers)
+    headers.setdefault("Server", SERVER_SOFTWARE)
+    try:
+        return _serialize_headers(f"HTTP/1.1 {status} {_PHRASES.get(status, '')}", headers)[:-2]
+    except ValueError:  # a line break in a header
+        return b""
+
+
+@lru_cache(maxsize=1)
+def _date(time_s: int) -> bytes:
+    return formatdate(time_s, usegmt=True).encode()
