@@ -3,6 +3,7 @@
 
 const { randomUUID } = require("node:crypto");
 const { buffer } = require("node:stream/consumers");
+const { format } = require("node:util");
 const { appHookData, hooks } = require("./core");
 const { LazyRequest } = require("./request");
 const { fromResponse, fromRpcHttp } = require("./response");
@@ -10,9 +11,15 @@ const { toOutput, toTriggerMetadata, unpack } = require("./typed-data");
 
 const RETURN = "$return";
 const NO_INVOCATION = {};
+/** @type {any} */
+const PLAIN_MODEL = {
+  /** @type {(context: unknown, inputs: unknown[], handler: import("./core").Callback) => unknown} */
+  invokeFunction: (context, inputs, handler) => handler(...inputs, context),
+};
 
 /** @typedef {import("./call").Call} Call */
 /** @typedef {Record<string, string>} Strings */
+/** @typedef {(level: string, category: string, message: string) => void} Log */
 /**
  * @typedef {object} Http
  * @property {string} method
@@ -53,6 +60,11 @@ class Invoker {
     this.inputs = names.filter((name) => name !== this.trigger && !outputs.includes(name));
     this.httpOutputs = outputs.filter((name) => typeOf(name).toLowerCase() === "http");
     this.otherOutputs = outputs.filter((name) => !this.httpOutputs.includes(name));
+    // The library's InvocationModel adds nothing to a function with only HTTP bindings but a
+    // third of its cost, so there the context is made directly, with the options that it gave.
+    this.plain = !this.inputs.length && !this.otherOutputs.length && this.httpOutputs.length > 0;
+    /** @type {object | undefined} */
+    this.options = undefined;
   }
 
   /**
@@ -65,7 +77,7 @@ class Invoker {
   async run(call, invocation, blob, http) {
     try {
       invocation ??= NO_INVOCATION;
-      const { model, HttpRequest, streaming } = this.facts;
+      const { model, InvocationContext, streaming } = this.facts;
       const [values, first] = invocation.inputs
         ? unpack(invocation.inputs, blob)
         : [undefined, blob];
@@ -74,16 +86,32 @@ class Invoker {
       if (http?.more) body = streaming ? call.upload(first) : await buffer(call.upload(first));
 
       const core = this.#coreContext(call, invocation, values, http, body);
-      const invocationModel = await model.getInvocationModel(core);
-      const { context, inputs } = await invocationModel.getArguments();
-      call.context = context;
-      if (http && HttpRequest) inputs.unshift(new HttpRequest(this.#requestInit(http, body)));
+      const direct = http && InvocationContext;
+      let invocationModel = PLAIN_MODEL;
+      let context;
+      /** @type {unknown[]} */
+      let inputs = [];
+      if (direct && this.plain && this.options) {
+        context = new InvocationContext(this.#contextInit(core));
+      } else {
+        invocationModel = await model.getInvocationModel(core);
+        ({ context, inputs } = await invocationModel.getArguments());
+        this.options = context.options ?? {};
+      }
+      if (hooks.log.length) call.context = context;
+      if (direct) {
+        // With streams the library reads the query from the URL, so repeated keys stay apart.
+        const fromUrl = streaming && http.url.includes("?");
+        const query = new URLSearchParams(
+          fromUrl ? http.url.slice(http.url.indexOf("?")) : http.query,
+        );
+        inputs.unshift(new LazyRequest(http, body, query));
+      }
 
       const result = await (hooks.preInvocation.length || hooks.postInvocation.length
         ? this.#callWithHooks(core, invocationModel, context, inputs)
         : invocationModel.invokeFunction(context, inputs, this.callback));
 
-      const direct = http && HttpRequest && this.httpOutputs.length > 0;
       let response;
       for (const name of direct ? this.httpOutputs : [])
         response = takeOutput(context, name, result) ?? response;
@@ -91,7 +119,7 @@ class Invoker {
       if (answer instanceof Promise) answer = await answer;
       /** @type {import("./call").Output[]} */
       const outputs = [];
-      if (!direct || this.otherOutputs.length) {
+      if (!direct || !this.plain) {
         const taken = direct && this.httpOutputs.includes(RETURN);
         const rpc = await invocationModel.getResponse(context, taken ? null : result);
         for (const { name, data } of [...rpc.outputData, { name: RETURN, data: rpc.returnValue }]) {
@@ -123,7 +151,7 @@ class Invoker {
     let metadata = invocation.metadata;
     if (!http) {
       inputData.unshift({ name: this.trigger, data: values?.get(this.trigger) ?? {} });
-    } else if (!this.facts.HttpRequest) {
+    } else if (!this.facts.InvocationContext) {
       const bytes = /** @type {Buffer} */ (body);
       const data = { http: { ...http, body: bytes.length ? { bytes } : undefined } };
       inputData.unshift({ name: this.trigger, data });
@@ -147,24 +175,22 @@ class Invoker {
           attributes: {},
         },
       },
-      /** @type {(level: string, category: string, message: string) => void} */
+      /** @type {Log} */
       log: (level, category, message) => this.logs.fromModel(level, category, message, call),
     };
   }
 
-  /**
-   * @param {Http} http
-   * @param {Buffer | ReadableStream<Uint8Array>} body
-   */
-  #requestInit({ method, url, headers, query, params }, body) {
-    const request = new LazyRequest(method, url, headers, body);
-    // With streams the library reads the query from the URL, so a repeated key keeps each value.
-    const fromUrl = this.facts.streaming && url.includes("?");
-    const init = { method, url, headers, params, query: fromUrl ? undefined : query };
-    // Its first releases take no ready request, and build one from the other fields.
-    return this.facts.model.version.startsWith("4.0.")
-      ? { ...init, body: method === "GET" || method === "HEAD" ? undefined : { bytes: body } }
-      : { ...init, nativeRequest: request, undiciRequest: request };
+  /** @param {{invocationId: string, request: any, log: Log}} core */
+  #contextInit({ invocationId, request, log }) {
+    return {
+      invocationId,
+      functionName: this.metadata.name,
+      options: this.options,
+      retryContext: request.retryContext,
+      traceContext: request.traceContext,
+      logHandler: (/** @type {string} */ level, /** @type {unknown[]} */ ...args) =>
+        log(level, "user", format(...args)),
+    };
   }
 
   /**

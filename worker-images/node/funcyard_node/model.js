@@ -2,11 +2,12 @@
 // What the worker must know of the app's programming model before the first call.
 
 const net = require("node:net");
+const { LazyRequest } = require("./request");
 
 /**
  * @typedef {object} ModelFacts
  * @property {import("./core").Model} model
- * @property {(new (init: object) => unknown) | undefined} HttpRequest Only the v4 model's.
+ * @property {(new (init: object) => any) | undefined} InvocationContext Set only for model v4.
  * @property {boolean} streaming Whether the app set enableHttpStream.
  */
 
@@ -18,7 +19,10 @@ async function inspectModel(model) {
   const asked = await capabilities(model);
   const v4 = model.name === "@azure/functions" && model.version.startsWith("4.");
   const streaming = v4 && "HttpUri" in asked;
-  return { model, streaming, HttpRequest: v4 ? await requestClass(model) : undefined };
+  if (!v4) return { model, streaming, InvocationContext: undefined };
+  const { context, inputs } = await sampleArguments(model);
+  LazyRequest.standInFor(inputs[0].constructor);
+  return { model, streaming, InvocationContext: context.constructor };
 }
 
 /**
@@ -41,10 +45,10 @@ function capabilities(model) {
 }
 
 /**
- * A bundled app's copy of the library cannot be required, so ask it to make a request.
+ * A bundled app's copy of the library cannot be required, so its classes are had from a sample.
  * @param {import("./core").Model} model
  */
-async function requestClass(model) {
+function sampleArguments(model) {
   const invocation = model.getInvocationModel({
     invocationId: "probe",
     metadata: { name: "probe", bindings: { probe: { type: "probeTrigger", direction: "in" } } },
@@ -53,7 +57,7 @@ async function requestClass(model) {
     },
     log() {},
   });
-  return (await invocation.getArguments()).inputs[0].constructor;
+  return invocation.getArguments();
 }
 
 module.exports = { inspectModel };

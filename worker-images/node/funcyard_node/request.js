@@ -1,14 +1,16 @@
 "use strict";
-// The v4 model wraps a Fetch API Request, and building one costs more than all the rest of a
-// small call. This stands in for it, and builds the real one only for a function that needs it.
+// The v4 model's HttpRequest wraps a Fetch API Request, and building one costs more than all the
+// rest of a small call. This stands in for it, and builds one only for a function that needs it.
 
 const { EMPTY } = require("./channel");
 
 const utf8 = new TextDecoder();
 
+/** @type {any} */
+let LibraryRequest;
+
 class LazyRequest {
-  #url;
-  #fields;
+  #http;
   /** @type {Buffer | ReadableStream<Uint8Array> | undefined} */
   #body;
   #used = false;
@@ -17,26 +19,41 @@ class LazyRequest {
   /** @type {Request | undefined} */
   #request;
 
+  /** @param {any} HttpRequest The app's library's, which `instanceof` must then find. */
+  static standInFor(HttpRequest) {
+    LibraryRequest = HttpRequest;
+    Object.setPrototypeOf(LazyRequest.prototype, HttpRequest.prototype);
+  }
+
   /**
-   * @param {string} method
-   * @param {string} url
-   * @param {Record<string, string>} headers
+   * @param {import("./invoke").Http} http
    * @param {Buffer | ReadableStream<Uint8Array>} body
+   * @param {URLSearchParams} query
    */
-  constructor(method, url, headers, body) {
-    this.method = method;
-    this.#url = url;
-    this.#fields = headers;
+  constructor(http, body, query) {
+    const { method } = http;
+    this.#http = http;
+    this.query = query;
+    this.params = http.params;
     const none = method === "GET" || method === "HEAD" || (Buffer.isBuffer(body) && !body.length);
     this.#body = none ? undefined : body;
   }
 
+  get method() {
+    return this.#http.method;
+  }
+
+  get user() {
+    const headers = Object.fromEntries(this.headers);
+    return new LibraryRequest({ method: "GET", url: this.url, headers }).user;
+  }
+
   get url() {
-    return new URL(this.#url).href;
+    return new URL(this.#http.url).href;
   }
 
   get headers() {
-    return (this.#headers ??= toHeaders(this.#fields));
+    return (this.#headers ??= toHeaders(this.#http.headers));
   }
 
   get body() {
@@ -71,7 +88,11 @@ class LazyRequest {
   }
 
   clone() {
-    return this.#real().clone();
+    const copy = new LazyRequest(this.#http, EMPTY, new URLSearchParams(this.query));
+    copy.params = { ...this.params };
+    copy.#request = this.#real().clone();
+    copy.#headers = copy.#request.headers;
+    return copy;
   }
 
   /** The whole body, if it is at hand and unread. */
@@ -86,7 +107,7 @@ class LazyRequest {
     if (!this.#request) {
       const { method, headers } = this;
       const init = { method, headers, body: /** @type {BodyInit} */ (this.#body), duplex: "half" };
-      this.#request = new Request(this.#url, init);
+      this.#request = new Request(this.#http.url, init);
       this.#headers = this.#request.headers;
       if (this.#used) void this.#request.arrayBuffer();
     }
