@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 import time
 from pathlib import Path
+
+import psutil
 
 
 def free_ports(count, host="127.0.0.1"):
@@ -46,7 +47,6 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
             )
         deadline = time.monotonic() + 120
         while not self.ready():
@@ -66,9 +66,15 @@ class Server:
 
     def kill(self):
         if self.process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
+            # It stays in our process group, so that it also ends when the tests are interrupted.
+            children = []
+            if self.process.poll() is None:
+                children = psutil.Process(self.process.pid).children(recursive=True)
+            for process in (*children, self.process):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             self.process.wait()
+            psutil.wait_procs(children, timeout=2)
             self.process = None
 
     def __enter__(self):
