@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTHON_READY := .venv/.installed
 NODE_READY := node_modules/.installed
 
-.PHONY: run test lint bench kind setup constraints
+.PHONY: run test lint bench kind generate setup constraints
 
 run: $(PYTHON_READY)
 	$(BIN)/funcyard start examples/hello
@@ -26,6 +26,11 @@ bench: setup
 
 kind: setup
 	.ci/kind
+	.ci/cluster-tests
+
+generate: $(PYTHON_READY)
+	$(BIN)/python -m funcyard_operator.generate
+	$(BIN)/python -m funcyard_cli.reference > docs/cli.md
 
 setup: $(PYTHON_READY) $(NODE_READY)
 
