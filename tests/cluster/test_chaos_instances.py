@@ -9,6 +9,7 @@ from tests.support.cluster import wait
 from tests.support.ledger import LONG, SEED, long_only
 from tests.support.ledger_cluster import lost_with, new_subject
 from tests.support.ledger_faults import Node, address_of
+from tests.support.local import is_alive
 
 # A FrontEnd notes each second whether a host has been silent for three.
 SUSPECTED_S = 5
@@ -98,17 +99,18 @@ def test_a_killed_host_costs_only_its_own_calls(subject, node):
 def test_a_frozen_host_costs_only_its_own_calls(subject, node):
     with subject.under_load() as ledger:
         message, doomed = hold_both(ledger)
-        with node.frozen(node.process(subject.pod(message.instance), "funcyard_host")):
+        with node.frozen(host := node.process(subject.pod(message.instance), "funcyard_host")):
             struck_s = time.time()
             assert ledger.answer(doomed).status == 502
             assert time.time() - struck_s < 20
-            subject.app.wait_for_instances(2)
-    ledger.check(
-        **lost_with(
-            lambda run: run.instance == doomed.instance and run.started_s < struck_s + 1,
-            struck_s + SUSPECTED_S,
-        )
-    )
+            wait(lambda: not is_alive(host), "the host to be ended", 30)
+            ended_s = time.time()
+
+    def on_victim(run):
+        return run.instance == doomed.instance and run.started_s < ended_s
+
+    ledger.check(**lost_with(on_victim, struck_s + SUSPECTED_S))
+    assert len(ledger.runs()[message.name]) == 2
 
 
 @long_only
