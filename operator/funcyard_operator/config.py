@@ -13,7 +13,7 @@ FRONTEND_ACCOUNT = "funcyard-frontend"
 TOKEN_AUDIENCE = "funcyard"
 
 
-class Section(Struct, rename="camel", frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Section(Struct, rename="camel", forbid_unknown_fields=True):
     pass
 
 

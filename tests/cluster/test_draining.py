@@ -18,7 +18,7 @@ def test_an_evicted_instance_finishes_its_request_and_its_message(namespace, que
 
         wait(both_run, "both calls to start")
         namespace.evict(victim)
-        assert app.get("/api/work").json()["instance"] != victim
+        wait(lambda: app.get("/api/work").json()["instance"] != victim, "another instance")
         assert reply.result().json()["instance"] == victim
     assert queues.wait_for_jobs(1) == ["long"]
     assert queues.done()[0]["instance"] == victim
