@@ -22,7 +22,7 @@ ASSURED_HELD_BYTES = 1 << 20
 # How long part of a backlog waits for starting instances while others could take it.
 SPREAD_S = 10
 # The most that a request should expect to wait for the sake of a larger batch.
-PACK_S = 0.005
+PACK_S = 0.02
 
 _load = attrgetter("load")
 
@@ -44,7 +44,7 @@ class App:
         self.statuses: Counter[int] = Counter()
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
         self.latency_s = 0.0
-        # The time that an instance needs for each request: by Little's law, latency over load.
+        # The time that an instance needs for each request: its busy time over its answers.
         self.service_s = 1.0
         self.links: dict[str, Link] = {}
         self.usable: list[Link] = []
@@ -53,6 +53,7 @@ class App:
         self._holding = holding
         self._spread_until_s: float | None = None
         self._spread_over = 0
+        self._last: Link | None = None
         self._endpoints: dict[str, Endpoint] = {}
         self._loop = asyncio.get_running_loop()
         self.update(route)
@@ -76,15 +77,15 @@ class App:
     def take(self) -> Link | None:
         """Count a request on a link, unless it must wait its turn.
 
-        It goes to the least loaded link, unless the first would get to it about as soon. Very
-        short calls thus stay together and travel in batches, which cost a fraction of single ones.
+        It goes to the least loaded link, except that very short calls which arrive together stay
+        together: a batch costs a fraction of what its calls would cost apart.
         """
         usable = self.usable
         if not usable or self.held:
             return None
-        link = usable[0]
-        if link.load * self.service_s > PACK_S and len(usable) > 1:
-            link = min(usable, key=_load)
+        link = self._last
+        if not (link and link.usable and 0 < link.channel.queued * self.service_s < PACK_S):
+            link = self._last = min(usable, key=_load)
         link.load += 1
         return link
 

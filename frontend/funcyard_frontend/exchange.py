@@ -17,6 +17,8 @@ from funcyard_frontend.refusal import Refusal
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
+_SMOOTHING = 128  # answers; several batches, since each batch comes all at once
+
 
 class Exchange:
     # Class-level defaults, so that a plain request sets only what it uses.
@@ -50,7 +52,7 @@ class Exchange:
 
     def send(self, link: Link) -> None:
         """The link is one that the app has counted this request on."""
-        self.link, self.load, self.sent_s = link, link.load, perf_counter()
+        self.link, self.sent_s = link, perf_counter()
         try:
             link.start(self.request, self.body, self._answered)
         except UnicodeEncodeError:
@@ -58,9 +60,10 @@ class Exchange:
 
     def _answered(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        if type(outcome) is tuple:
-            app = self.app
-            app.service_s += ((perf_counter() - self.sent_s) / self.load - app.service_s) / 32
+        if type(outcome) is tuple and (link := self.link) is not None:
+            busy_since_s = link.answered_s if link.answered_s > self.sent_s else self.sent_s
+            link.answered_s = now_s = perf_counter()
+            self.app.service_s += (now_s - busy_since_s - self.app.service_s) / _SMOOTHING
         self.notify(self)
 
     def release(self) -> None:

@@ -48,6 +48,7 @@ class Link:
     def __init__(self, endpoint: Endpoint, changed: Callable[[], None]) -> None:
         self.endpoint = endpoint
         self.load = 0
+        self.answered_s = 0.0
         self.usable = False
         self.leaving = False
         self.uploads: dict[int, Upload] = {}

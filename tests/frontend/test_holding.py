@@ -4,6 +4,7 @@ import msgspec
 
 from funcyard_core.wire.control import Routes
 from funcyard_core.wire.link import Accepting, Refused
+from funcyard_core.wire.stream import Cancel
 from funcyard_frontend import app as app_module
 from funcyard_frontend import link as link_module
 
@@ -176,7 +177,11 @@ async def test_slow_calls_go_to_the_least_loaded_instance_and_quick_ones_stay_to
     await frontend.until(lambda: len(app.usable) == 2)
     for service_s, loads in ((0.05, [4, 4]), (0.0001, [0, 8])):
         app.service_s = service_s
-        links = [app.take() for _ in range(8)]
+        links = []
+        for _ in range(8):
+            links.append(app.take())
+            links[-1].channel.send(Cancel(0))
         assert sorted(link.load for link in app.usable) == loads
         for link in links:
             link.release()
+            link.channel.flush()

@@ -86,6 +86,11 @@ class Channel(asyncio.Protocol):
         return self._transport is not None
 
     @property
+    def queued(self) -> int:
+        """Messages that will leave at the end of this turn of the loop."""
+        return len(self._outgoing) // 3
+
+    @property
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0
 
