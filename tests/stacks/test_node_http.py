@@ -26,13 +26,13 @@ def run(request):
     return request.getfixturevalue(request.param)
 
 
-def test_a_request_reaches_the_function(run):
+def test_a_request_reaches_the_function(run, streaming):
     headers = {"x-note": "n", "traceparent": TRACE}
     assert run.post("/api/echo/A%20b?x=1&empty=", "\ufeffhé", headers=headers).json() == {
         "isLibrarys": True,
         "method": "POST",
         "url": f"{run.url}/api/echo/A%20b?x=1&empty=",
-        "params": {"name": "A b"},
+        "params": {"name": "A b"} | ({"x": "1", "empty": ""} if run is streaming else {}),
         "query": [["x", "1"], ["empty", ""]],
         "header": "n",
         "text": "hé",

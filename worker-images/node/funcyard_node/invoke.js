@@ -99,14 +99,7 @@ class Invoker {
         this.options = context.options ?? {};
       }
       if (hooks.log.length) call.context = context;
-      if (direct) {
-        // With streams the library reads the query from the URL, so repeated keys stay apart.
-        const fromUrl = streaming && http.url.includes("?");
-        const query = new URLSearchParams(
-          fromUrl ? http.url.slice(http.url.indexOf("?")) : http.query,
-        );
-        inputs.unshift(new LazyRequest(http, body, query));
-      }
+      if (direct) inputs.unshift(toRequest(http, body, streaming));
 
       const result = await (hooks.preInvocation.length || hooks.postInvocation.length
         ? this.#callWithHooks(core, invocationModel, context, inputs)
@@ -226,6 +219,26 @@ class Invoker {
 }
 
 /**
+ * @param {Http} http
+ * @param {Buffer | ReadableStream<Uint8Array>} body
+ * @param {boolean} streaming
+ */
+function toRequest(http, body, streaming) {
+  const mark = streaming ? http.url.indexOf("?") : -1;
+  if (mark < 0) return new LazyRequest(http, body, new URLSearchParams(http.query));
+  // On Azure with streams, repeated keys stay apart, and `params` has the query's values too.
+  http.params = boundValues(http);
+  return new LazyRequest(http, body, new URLSearchParams(http.url.slice(mark)));
+}
+
+/** @param {Http} http */
+function boundValues({ query, params }) {
+  const values = { ...query };
+  delete values.code;
+  return Object.assign(values, params);
+}
+
+/**
  * Takes an output away from the v4 library, which then leaves it alone.
  * @param {any} context
  * @param {string} name
@@ -247,10 +260,8 @@ function refuseLateOutput() {
  * @param {Http} http
  * @param {Buffer} body
  */
-function httpMetadata({ headers, query, params }, body) {
-  const metadata = { ...payloadFields(body), ...query };
-  delete metadata.code;
-  return { ...metadata, ...params, Query: query, Headers: headers };
+function httpMetadata(http, body) {
+  return { ...payloadFields(body), ...boundValues(http), Query: http.query, Headers: http.headers };
 }
 
 /** @param {Buffer} body */
