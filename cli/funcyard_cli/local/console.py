@@ -18,6 +18,7 @@ from funcyard_core.service import timestamp
 log = logging.getLogger("funcyard.local")
 
 _LEVELS = {"DEBUG": "Debug", "INFO": "Information"}
+_ROUTINE = re.compile(r'\{"time":"[^"]*","level":"Information","category":"Function\.')
 # An event says the same as each of these. Only here do events and logs share a screen.
 _ECHO = re.compile(r"Giving up on |The app cannot load: |[\w-]+ cannot (listen|run): ")
 _STORAGE_REFUSED = re.compile(r"(?i)\bstorage\b.*connection refused")
@@ -43,6 +44,8 @@ class Console(logging.Handler):
         self._write(self._convert(line.decode(errors="replace"), instance) for line in lines)
 
     def _convert(self, line: str, instance: str | None) -> str:
+        if self._as_json and _ROUTINE.match(line):
+            return line  # decoding and encoding it would cost more than the call that logged it
         record = log_lines.parse(line)
         if "time" not in record:
             record = _line("Information", record["message"]) | {"category": "output"}
