@@ -3,6 +3,7 @@
 import pytest
 from kubernetes.dynamic.exceptions import DynamicApiError
 
+from tests.support.cluster import wait
 from tests.support.local import resource
 
 URL = "https://example.invalid/app.zip"
@@ -78,7 +79,7 @@ def test_the_built_in_roles_cover_function_apps(module_namespace):
         module_namespace.kubectl(
             "create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}"
         )
-    assert may(module_namespace, "edit", "create", "functionapps")
+    wait(lambda: may(module_namespace, "edit", "create", "functionapps"), "the binding to count")
     assert may(module_namespace, "edit", "patch", "functionapps/scale")
     assert not may(module_namespace, "edit", "patch", "functionapps/status")
     assert may(module_namespace, "view", "list", "functionplans")
