@@ -52,7 +52,7 @@ class _FrontEnds(Server):
 
 def _load(site: Site, app: Any, port: int, connections: int) -> Sample:
     directory = Path(site.storage.directory)
-    server = _FrontEnds(directory, port, address=site.cluster.node_address, site=site)
+    server = _FrontEnds(directory, port=port, address=site.cluster.node_address, site=site)
     sample = flat_out(
         server, Request("/api/work", HEADERS | {"Host": app.host}), connections, LOAD_S
     )

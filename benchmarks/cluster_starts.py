@@ -86,11 +86,12 @@ def on_a_message(site: Site) -> None:
 def _scale_out_s(site: Site, app: Any) -> float:
     """Until a call has begun on each of the instances."""
     began_s: dict[str, float] = {}
+    address, port = site.cluster.frontend
     done, headers = threading.Event(), HEADERS | {"Host": app.host}
 
     def client(_: int) -> int:
         failed = 0
-        connection = http.client.HTTPConnection(*site.cluster.frontend, timeout=TIMEOUT_S)
+        connection = http.client.HTTPConnection(address, port, timeout=TIMEOUT_S)
         with closing(connection):
             while not done.is_set() and time.time() < step_s + TIMEOUT_S:
                 connection.request("GET", f"/api/work?ms={CALL_S * 1000}", headers=headers)

@@ -64,17 +64,19 @@ class Cluster:
             probe.connect((self.node_address, 9))  # sends nothing
             self.own_address = probe.getsockname()[0]
             """Where a server that a test starts must listen, for pods to reach it."""
-        self.frontend = (self.node_address, self._frontend_port())
-
-    def _frontend_port(self):
         frontend = self.system.get("Service", "funcyard-frontend")
         assert frontend, f"Install the chart in the namespace {NAMESPACE} first."
+        port = self.expose("frontend-for-tests", frontend["spec"]["selector"])
+        self.frontend = (self.node_address, port)
+
+    def expose(self, name, selector):
+        """Make a Service for the FrontEnds that have these labels, and return its node port."""
         spec = {
             "type": "NodePort",
-            "selector": frontend["spec"]["selector"],
+            "selector": selector,
             "ports": [{"port": 80, "targetPort": "http", "protocol": "TCP"}],
         }
-        service = self.system.apply(resource("Service", "frontend-for-tests", spec=spec))
+        service = self.system.apply(resource("Service", name, spec=spec))
         port = service["spec"]["ports"][0]["nodePort"]
 
         def is_open():
