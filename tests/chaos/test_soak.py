@@ -35,11 +35,12 @@ def test_a_local_run_stays_flat(tmp_path, storage):
             return resource("FunctionApp", name, spec=spec)
 
         lasting = app("steady", steady, alwaysReadyInstances=1)
-        manifest = write_manifest(tmp_path / "apps.yaml", lasting)
+        # Never one app alone, which would answer under the next one's name.
+        manifest = write_manifest(tmp_path / "apps.yaml", lasting, app("first", passing))
         with LocalRun(tmp_path, manifest) as run:
             run.wait_ready()
-            pids = {"FrontEnd": run.frontend_pid(), "host": run.pids("host")[0]}
-            [worker] = run.pids("worker-0")
+            pids = {"FrontEnd": run.frontend_pid(), "host": run.pids("host", "steady")[0]}
+            [worker] = run.pids("worker-0", "steady")
 
             def churn(number):
                 write_manifest(manifest, lasting, app(f"passing-{number}", passing))

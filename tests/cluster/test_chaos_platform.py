@@ -8,7 +8,6 @@ import pytest
 from kubernetes.dynamic.exceptions import TooManyRequestsError
 
 from tests.support.cluster import NAMESPACE, is_ready, name_of, wait
-from tests.support.cluster_load import PodCount
 from tests.support.ledger import long_only
 from tests.support.ledger_cluster import new_subject
 from tests.support.ledger_faults import Node, address_of
@@ -94,6 +93,7 @@ def test_a_killed_operator_costs_nothing(cluster, subject, node):
     ledger.check()
 
 
+@long_only
 def test_a_leader_that_loses_the_api_server_is_replaced_and_stops_acting(cluster, subject, node):
     """It still reaches every host and FrontEnd, and is in the middle of a rollout."""
     with subject.under_load() as ledger:
@@ -205,14 +205,25 @@ def test_an_upgrade_loses_nothing_and_replaces_a_few_apps_at_a_time(cluster, sub
         app.wait_ready().wait_for_instances(1)
     mark = f"at-{time.time_ns()}"
     parts = ("operator.podAnnotations", "frontend.podAnnotations", "instances.annotations")
-    with subject.under_load() as ledger, PodCount(namespace) as others:
-        old, old_others = subject.names(), set(others.names)
+    with subject.under_load() as ledger:
+        old, others = subject.names(), set(map(name_of, namespace.list("Pod")))
         helm_upgrade(cluster, *(f"{part}.upgraded={mark}" for part in parts))
         subject.wait_for_replacement(old)
-        wait(lambda: not old_others & others.names, "the other apps' instances to be replaced")
+        wait(
+            lambda: all(
+                is_ready(pod) and name_of(pod) not in others for pod in namespace.list("Pod")
+            ),
+            "the other apps' instances to be replaced",
+        )
     ledger.check()
-    assert len(others.names) == 6
-    assert others.peak <= 6 + 3
+    pods = namespace.list("Pod")
+    made = sorted(pod["metadata"]["creationTimestamp"] for pod in pods)
+    running = sorted(
+        pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] for pod in pods
+    )
+    assert len(pods) == 6
+    # The fourth is made only once the first runs, and so on.
+    assert all(later >= earlier for later, earlier in zip(made[3:], running, strict=False))
 
 
 @long_only

@@ -18,7 +18,8 @@ def test_a_quota_is_retried_with_back_off_and_a_stuck_pod_is_not_multiplied(clus
     wait(lambda: limited.get("ResourceQuota", "none").get("status", {}).get("used"), "the quota")
 
     def tries_s():
-        lines = cluster.system.logs(cluster.leader()).splitlines()
+        # A new term begins the back-off anew.
+        lines = cluster.system.logs(cluster.leader()).rpartition('"Leading"')[2].splitlines()
         ours = (json.loads(line) for line in lines if f"Giving up on {limited.name}/" in line)
         return [datetime.fromisoformat(record["time"]).timestamp() for record in ours]
 
