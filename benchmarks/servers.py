@@ -11,7 +11,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -70,12 +70,13 @@ class Server:
     directory: Path
     address: str = "127.0.0.1"
     port: int = field(default_factory=free_port)
+    pin: bool = True
     roots: list[psutil.Popen] = field(default_factory=list)
 
     def run(self, *command: object, **environment: str) -> None:
         with (self.directory / "output.log").open("ab") as output:
             process = psutil.Popen(
-                pinned(split_cores()[0], command),
+                pinned(split_cores()[0], command) if self.pin else list(map(str, command)),
                 cwd=self.directory,
                 env=os.environ | environment,
                 stdout=output,
@@ -120,16 +121,16 @@ def _server() -> Iterator[Server]:
 
 
 @contextlib.contextmanager
-def funcyard(stack: str, *, in_process: bool = False) -> Iterator[Server]:
+def funcyard(
+    stack: str, changes: Mapping[str, object] | None = None, *, pin: bool = True
+) -> Iterator[Server]:
     """A FunctionApp with every default, so it scales out under load, and with keys checked."""
-    spec = {
-        "runtime": {"stack": stack, "inProcess": in_process},
-        "package": {"path": str(APPS / stack)},
-    }
+    spec = {"runtime": {"stack": stack}, "package": {"path": str(APPS / stack)}, **(changes or {})}
     app = {"apiVersion": "funcyard.io/v1alpha1", "kind": "FunctionApp", "spec": spec}
     keys = {"apiVersion": "v1", "kind": "Secret", "stringData": {"host.function.default": KEY}}
     named = (app | {"metadata": {"name": "a"}}, keys | {"metadata": {"name": "a-funcyard-keys"}})
     with _server() as server:
+        server.pin = pin
         (server.directory / "app.yaml").write_text("\n---\n".join(map(json.dumps, named)))
         command = ("start", "app.yaml", "--port", server.port, "--enable-auth", "-o", "json")
         server.run(

@@ -110,7 +110,9 @@ SCENARIOS = {
     "inprocess": Scenario(
         "`async def`, `inProcess`",
         _flat_out(HELLO),
-        ours=partial(servers.funcyard, "python", in_process=True),
+        ours=partial(
+            servers.funcyard, "python", {"runtime": {"stack": "python", "inProcess": True}}
+        ),
     ),
     "p50": Scenario("One connection", _flat_out(HELLO, 1), "p50_ms"),
     "p99": Scenario("Half the peer's top rate", _HalfThePeersRate(), "p99_ms"),

@@ -52,6 +52,9 @@ def collector():
             self.send_response(200)
             self.end_headers()
 
+        def log_message(self, *_):
+            pass
+
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", spans

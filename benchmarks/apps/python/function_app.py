@@ -30,6 +30,11 @@ async def wait(req: func.HttpRequest) -> func.HttpResponse:
     return func.HttpResponse("Hello")
 
 
+@app.route(route="compute")
+def compute(req: func.HttpRequest) -> func.HttpResponse:
+    return func.HttpResponse(str(sum(number * number for number in range(1_000_000))))
+
+
 def add_order_function(number: int) -> None:
     @app.function_name(f"order{number}")
     @app.route(
@@ -42,5 +47,5 @@ def add_order_function(number: int) -> None:
         return func.HttpResponse(json.dumps(answer), mimetype="application/json")
 
 
-for number in range(196):
+for number in range(195):
     add_order_function(number)
