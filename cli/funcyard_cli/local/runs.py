@@ -5,6 +5,7 @@ A caller sends one line, a namespace or nothing, and reads the snapshot to the e
 
 import asyncio
 import contextlib
+import glob
 import os
 import socket
 from collections.abc import Awaitable, Callable
@@ -34,7 +35,9 @@ async def serve_snapshots(
 def find_runs() -> dict[int, Path]:
     """This user's runs: each one's socket, by the port on which it serves."""
     runs = {}
-    for path in runs_directory().glob(f"{RUN_PREFIX}*/*.status"):
+    root = runs_directory()
+    # Path.glob raises if another run ends, and its folder goes, while it looks.
+    for path in (root / name for name in glob.glob(f"{RUN_PREFIX}*/*.status", root_dir=root)):
         with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as probe:
             if path.parent.lstat().st_uid == os.getuid():
                 probe.settimeout(1)
