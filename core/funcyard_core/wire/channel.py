@@ -17,6 +17,7 @@ MAX_MESSAGE_BYTES = 16 << 20
 # All that a peer may make us buffer before it has proved who it is.
 MAX_GREETING_BYTES = 16 << 10
 
+_LARGE_BYTES = 32 << 10  # from here on, a copy costs more than a vectored write
 _LENGTHS = struct.Struct("<II")
 _encode = msgspec.json.Encoder().encode
 
@@ -49,7 +50,9 @@ class Channel(asyncio.Protocol):
         self._heartbeat: asyncio.TimerHandle | None = None
         self._transport: asyncio.Transport | None = None
         self._outgoing: list[bytes] = []
-        self._partial: list[bytes] = []
+        # The start of a frame or, if `_waiting` is its message, of its blob.
+        self._partial: list[bytes | memoryview] = []
+        self._waiting: Any = None
         self._missing = 0
 
     def send(self, message: msgspec.Struct, blob: bytes = b"") -> None:
@@ -63,7 +66,10 @@ class Channel(asyncio.Protocol):
         if self.closed.done():
             self._outgoing.clear()
         elif self._outgoing and self._transport is not None:
-            self._transport.write(b"".join(self._outgoing))
+            if max(map(len, self._outgoing)) < _LARGE_BYTES:
+                self._transport.write(b"".join(self._outgoing))
+            else:
+                self._transport.writelines([piece for piece in self._outgoing if piece])
             self._outgoing.clear()
 
     def close(self, reason: str = "closed by this side") -> None:
@@ -108,23 +114,32 @@ class Channel(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.silent_s = 0
-        if self._partial:
-            # Joining only once the frame is whole keeps a large one linear in time.
-            self._partial.append(data)
-            self._missing -= len(data)
-            if self._missing > 0:
-                return
-            data = b"".join(self._partial)
-            self._partial.clear()
         try:
-            self._deliver(data)
+            if self._partial:
+                self._continue(data)
+            else:
+                self._deliver(data, 0)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ProtocolError) as error:
             self.abort(f"protocol error: {error}")
 
-    def _deliver(self, data: bytes) -> None:
-        start, size, ended = 0, len(data), self.closed.done
+    def _continue(self, data: bytes) -> None:
+        """Joining only once all has come copies a large blob once."""
+        pieces, missing, message = self._partial, self._missing, self._waiting
+        if len(data) < missing:
+            pieces.append(data)
+            self._missing -= len(data)
+            return
+        self._partial, self._waiting = [], None
+        if message is None:
+            self._deliver(b"".join((*pieces, data)), 0)
+        else:
+            self.receive(message, b"".join((*pieces, memoryview(data)[:missing])))
+            self._deliver(data, missing)
+
+    def _deliver(self, data: bytes, start: int) -> None:
+        size, ended = len(data), self.closed.done
         while start < size and not ended():
-            end = text_start = start + _LENGTHS.size
+            end = blob_start = text_start = start + 8
             if end <= size:
                 text_bytes, blob_bytes = _LENGTHS.unpack_from(data, start)
                 blob_start = text_start + text_bytes
@@ -132,7 +147,9 @@ class Channel(asyncio.Protocol):
                 if end - start > self.max_frame_bytes or text_bytes > MAX_MESSAGE_BYTES:
                     raise ProtocolError(f"a frame of {end - start} bytes is over the limit")
             if end > size:
-                self._partial.append(data[start:])
+                if text_start < blob_start <= size:
+                    self._waiting, start = self._decode(data[text_start:blob_start]), blob_start
+                self._partial.append(memoryview(data)[start:])
                 self._missing = end - size
                 return
             if text_bytes:

@@ -59,8 +59,9 @@ class Download:
         self._credited.set()
 
     async def write(self, data: bytes, start: int = 0) -> None:
+        view: Any = memoryview(data)  # its slices are joined to the frames without another copy
         for offset in range(start, len(data), CHUNK_BYTES):
-            chunk = data[offset : offset + CHUNK_BYTES]
+            chunk = view[offset : offset + CHUNK_BYTES]
             while self._window < len(chunk):
                 self._credited.clear()
                 await self._credited.wait()

@@ -48,7 +48,7 @@ class SocketOutbox(Outbox):
 
     def send(self, message: tuple[Any, ...], blob: bytes = b"") -> None:
         text = encode(message)
-        self.unsent.append(_pack(len(text), len(blob)) + text + blob)
+        self.unsent.extend((_pack(len(text), len(blob)) + text, blob))
 
     def result(
         self, call_id: int, slots: Slots, status: int, headers: Headers, more: bool, blob: bytes
@@ -57,7 +57,7 @@ class SocketOutbox(Outbox):
             super().result(call_id, slots, status, headers, more, blob)
             return
         text = b'["result",%d,%b' % (call_id, _head(status, headers))
-        self.unsent.append(_pack(len(text), len(blob)) + text + blob)
+        self.unsent.extend((_pack(len(text), len(blob)) + text, blob))
 
     def _add_log(self, call_id: int, function: str, level: int, text: str) -> None:
         line = _utf8(f'["log",{call_id},{_quote(function)},{level},{_quote(text)}]')
@@ -73,12 +73,11 @@ class _Reader:
         self._connection = connection
         self._worker = worker
         self._buffer = memoryview(bytearray(_READ_BYTES))
-        self._partial: list[bytes] = []
-        self._missing = 0
+        self._filled = self._needed = 0
 
     def read(self) -> None:
         try:
-            size = self._connection.recv_into(self._buffer, 0, socket.MSG_DONTWAIT)
+            size = self._connection.recv_into(self._buffer[self._filled :], 0, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
         except OSError:
@@ -88,34 +87,33 @@ class _Reader:
             signal.alarm(_EXIT_S)  # the app's clean-up may hang
             self._closing = self._worker.loop.create_task(self._exit())
             return
-        data = bytes(self._buffer[:size])
-        if self._partial:
-            # Joining only once the frame is whole keeps a large one linear in time.
-            self._partial.append(data)
-            self._missing -= size
-            if self._missing > 0:
-                return
-            data = b"".join(self._partial)
-            self._partial.clear()
-        self._deliver(data)
-        self._worker.end_batch()
+        self._filled += size
+        if self._filled >= self._needed:
+            self._deliver()
+            self._worker.end_batch()
 
-    def _deliver(self, data: bytes) -> None:
-        start, size, receivers = 0, len(data), self._worker.receivers
-        while start < size:
+    def _deliver(self) -> None:
+        data, start, size, receivers = self._buffer, 0, self._filled, self._worker.receivers
+        while True:
             end = text_start = start + 8
             if end <= size:
                 text_bytes, blob_bytes = _LENGTHS.unpack_from(data, start)
                 blob_start = text_start + text_bytes
                 end = blob_start + blob_bytes
             if end > size:
-                self._partial.append(data[start:])
-                self._missing = end - size
-                return
+                break
             if text_bytes:
-                message = _scan(data[text_start:blob_start].decode(), 0)[0]
-                receivers[message[0]](message, data[blob_start:end])
+                message = _scan(str(data[text_start:blob_start], "utf-8"), 0)[0]
+                receivers[message[0]](
+                    message, data[blob_start:end].tobytes() if blob_bytes else b""
+                )
             start = end
+        # What has come of the next frame goes to the front of a buffer that can hold all of it.
+        self._filled, self._needed = size - start, end - start
+        if len(data) != (capacity := max(self._needed, _READ_BYTES)):
+            self._buffer = memoryview(bytearray(capacity))
+        if self._filled:
+            self._buffer[: self._filled] = data[start:size]
 
     async def _exit(self) -> None:
         try:
@@ -130,6 +128,7 @@ def serve(path: str) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     imports.preload()
     connection = socket.socket(socket.AF_UNIX)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _READ_BYTES)
     connection.connect(path)
     os.register_at_fork(after_in_child=connection.close)
     loop = asyncio.new_event_loop()
