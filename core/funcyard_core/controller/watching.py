@@ -16,6 +16,7 @@ from funcyard_core.sources.base import SourceContext, Trigger
 from funcyard_core.wire.control import FunctionInfo
 
 POLL_S = 1.25  # leaves a placeholder time to load the app within 2 s of a message
+BEAT_S = POLL_S / 5  # polls keep to this beat, since a process pays for each time that it wakes
 POLL_TIMEOUT_S = 20
 BLIND_S = 10  # a source that stays unreadable this long is left to an instance, which may reach it
 MAX_WATCHED = 200
@@ -99,7 +100,8 @@ class Watcher:
                     self.watches[function.name] = watch
                     self._changed()
                 pause_s = backoff_s(failures, POLL_S, 5) if failures else POLL_S
-                await asyncio.sleep(max(began_s + pause_s - loop.time(), POLL_S / 4))
+                next_s = round((began_s + pause_s) / BEAT_S) * BEAT_S
+                await asyncio.sleep(max(next_s - loop.time(), POLL_S / 4))
         finally:
             if trigger is not None:
                 await _close(trigger.aclose())
