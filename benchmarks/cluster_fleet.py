@@ -84,7 +84,7 @@ class Fleet:
         stored_keys = get("Secret", keys.secret_name(name))["data"]
         return get("FunctionApp", name)["spec"], stored_keys, base64.b64decode(packed)
 
-    def _restore(self, index: int) -> None:
+    def _copy(self, index: int) -> list[Any]:
         name, (spec, stored_keys, packed) = f"app-{index}", self._stored[index % QUEUE_EVERY > 0]
         if not index % QUEUE_EVERY:
             queue = self._queues.create_queue(f"{self._queue}-{index}").queue_name
@@ -92,16 +92,19 @@ class Fleet:
             text = gzip.decompress(packed).decode().replace(self._queue, queue)
             packed = gzip.compress(text.encode())
         data = {revisions.SECRET_KEY: base64.b64encode(packed).decode()}
-        for body in (
+        return [
             resource("Secret", keys.secret_name(name), data=stored_keys),
             resource("Secret", revisions.secret_name(name), data=data, type=revisions.SECRET_TYPE),
             resource("FunctionApp", name, spec=spec),
-        ):
-            self.site.cluster.kind(body["kind"]).create(namespace=self.namespace.name, body=body)
+        ]
 
     def grow(self, size: int) -> None:
+        def create(body: Any) -> None:
+            self.site.cluster.kind(body["kind"]).create(namespace=self.namespace.name, body=body)
+
         with ThreadPoolExecutor(4) as threads:
-            list(threads.map(self._restore, range(self.size, size)))
+            for bodies in zip(*map(self._copy, range(self.size, size)), strict=True):
+                list(threads.map(create, bodies))
         self.size = size
 
         def all_asleep() -> bool:
