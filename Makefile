@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTHON_READY := .venv/.installed
 NODE_READY := node_modules/.installed
 
-.PHONY: run test lint bench kind generate setup constraints
+.PHONY: run test lint bench bench-cluster loadtest chaos kind generate setup constraints
 
 run: $(PYTHON_READY)
 	$(BIN)/funcyard start examples/hello
@@ -23,6 +23,19 @@ lint: setup
 bench: setup
 	$(BIN)/uv pip install -q -p .venv -c constraints.txt --group bench
 	$(BIN)/python -m benchmarks.warm_http $(BENCH_ARGS)
+
+# These two use the cluster of KUBECONFIG, where the chart is installed.
+bench-cluster: setup
+	$(BIN)/python -m benchmarks.cluster $(BENCH_ARGS)
+	$(BIN)/python -m benchmarks.publish
+
+loadtest: setup
+	$(BIN)/python -m benchmarks.loadtest
+
+chaos: setup
+	.ci/cluster deploy
+	CHAOS=long .ci/cluster test -q -s tests/cluster/test_chaos_*.py tests/cluster/test_tenants.py \
+		tests/chaos/test_soak.py
 
 kind: setup
 	.ci/kind

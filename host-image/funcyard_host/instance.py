@@ -32,6 +32,7 @@ DRAIN_S = 3600
 CONSUMPTION_DRAIN_S = 600
 _RELEASE_TIMEOUT_S = 5
 _KEY_TIMEOUT_S = 15
+_UNCLAIMED_S = 2  # an instance that was made for an app has it by then
 
 
 class _Memory(msgspec.Struct):
@@ -138,6 +139,11 @@ class Instance:
         await self.pool.started()
         if self.phase == "starting":
             self._enter("placeholder")
+        await asyncio.sleep(_UNCLAIMED_S)
+        # This import costs more than all the rest of a wake by a queue. In process, though, it
+        # could clash with the app's own aiohttp.
+        if self.phase == "placeholder" and not self._options.in_process:
+            await asyncio.to_thread(registry.preload, ["queueTrigger"])
 
     def _receive(self, message: Any, _: bytes) -> None:
         match message:
