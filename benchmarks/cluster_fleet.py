@@ -114,27 +114,27 @@ class Fleet:
 
         wait_until(all_asleep, f"{size} sleeping apps", 300, interval_s=3)
 
-    def _sleeper(self) -> Any:
+    def sleeper(self) -> Any:
         wait_for_placeholders(self.namespace, 1)
         return App(self.namespace, f"app-{self.size - 1}")
 
     def wakes_s(self) -> list[float]:
-        return [self.site.first_response_s(self._sleeper()) for _ in range(self.site.rounds + 2)]
+        return [self.site.first_response_s(self.sleeper()) for _ in range(self.site.rounds + 2)]
 
     def routing_us(self) -> list[float]:
-        app, (_, port) = self._sleeper(), self.site.cluster.frontend
+        app, (_, port) = self.sleeper(), self.site.cluster.frontend
         samples = [_load(self.site, app, port, CONNECTIONS) for _ in range(self.site.rounds + 1)]
         return [1e6 / sample.per_cpu_second for sample in samples[1:]]
 
     def restart_s(self) -> float:
         """From deleting every operator pod until a new one has woken an app."""
-        app, system, old = self._sleeper(), self.site.cluster.system, _pods(self.site, "operator")
+        app, system, old = self.sleeper(), self.site.cluster.system, _pods(self.site, "operator")
         began_s = time.monotonic()
         for pod in old:
             system.delete("Pod", pod)
         wait(lambda: not any(system.get("Pod", pod) for pod in old), "the old operators to go")
-        self.site.first_response_s(app)
         took_s = time.monotonic() - began_s
+        took_s += self.site.first_response_s(app)
         self.site.cluster.wait_rolled_out("operator")
         return took_s
 
@@ -187,8 +187,7 @@ def sleeping_apps(site: Site) -> None:
         site.row(
             f"FrontEnd CPU a request, {many}", fleet.routing_us(), " µs", "1.2x", few_routing_us
         )
-        wait_for_placeholders(namespace, 1)
-        time.sleep(3)  # for the last status and event
+        fleet.sleeper().wait_for_condition("ScalingLimited", "False")  # the load's last trace
         _idle(site)
         site.row(f"{title}, {MANY:,} apps", [_memory_mib(site)], " MiB", "")
         restarts_s = [fleet.restart_s() for _ in range(site.rounds)]

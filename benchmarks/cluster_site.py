@@ -31,7 +31,10 @@ class Site:
     def first_response_s(self, app: Any) -> float:
         began_s = time.monotonic()
         self.failed += app.get("/api/work", headers=HEADERS).status != 200
-        return time.monotonic() - began_s
+        took_s = time.monotonic() - began_s
+        # A placeholder answers before its label says that it is one no longer.
+        wait(app.pods, "the app's pod")
+        return took_s
 
     def row(
         self, title: str, own: Sequence[float], unit: str, target: str, beside: Sequence[float] = ()
