@@ -23,6 +23,7 @@ ASSURED_HELD_BYTES = 1 << 20
 SPREAD_S = 10
 # The most that a request should expect to wait for the sake of a larger batch.
 PACK_S = 0.02
+SHORT_CALL_S = 0.002  # longer calls gain too little from a batch
 
 _load = attrgetter("load")
 
@@ -77,14 +78,15 @@ class App:
     def take(self) -> Link | None:
         """Count a request on a link, unless it must wait its turn.
 
-        It goes to the least loaded link, except that very short calls which arrive together stay
-        together: a batch costs a fraction of what its calls would cost apart.
+        It goes to the least loaded link, except that very short calls stay together: a batch on a
+        busy instance costs a fraction of what its calls would cost apart. So it follows the last
+        one if little is ahead of it there, or if that one's batch is still small and unsent.
         """
         usable = self.usable
         if not usable or self.held:
             return None
-        link = self._last
-        if not (link and link.usable and 0 < link.channel.queued * self.service_s < PACK_S):
+        link, service_s = self._last if self.service_s < SHORT_CALL_S else None, self.service_s
+        if not (link and link.usable and (link.channel.queued or link.load) * service_s < PACK_S):
             link = self._last = min(usable, key=_load)
         link.load += 1
         return link

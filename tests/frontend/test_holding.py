@@ -175,7 +175,7 @@ async def test_slow_calls_go_to_the_least_loaded_instance_and_quick_ones_stay_to
     hosts = [await frontend.host(), await frontend.host()]
     app = frontend.route(*hosts)
     await frontend.until(lambda: len(app.usable) == 2)
-    for service_s, loads in ((0.05, [4, 4]), (0.0001, [0, 8])):
+    for service_s, loads in ((0.003, [4, 4]), (0.0001, [0, 8])):
         app.service_s = service_s
         links = []
         for _ in range(8):
