@@ -126,6 +126,9 @@ class Worker:
                 reason = str(error)
             except _Down as down:
                 reason = str(down)
+            except Exception as error:  # such as a full disk: it must not end the supervision
+                log.exception("%s could not be started", self.name)
+                reason = f"could not be started ({type(error).__name__})"
             reason = await self._clean_up(reason)
             self.restarts += 1
             if self._condemned:

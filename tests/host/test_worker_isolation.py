@@ -6,7 +6,9 @@ import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 
+import psutil
 import pytest
 from azure.storage.queue import QueueClient
 
@@ -171,3 +173,14 @@ def test_a_killed_host_comes_back_with_its_app(start):
     os.kill(run.pids("host")[0], signal.SIGKILL)
     run.wait(lambda: (reply := run.get("/api/pid")).status == 200 and reply.text not in before)
     assert not serving_pids(run) & before
+
+
+def test_a_worker_that_cannot_be_started_is_tried_again(start_app):
+    with start_app({"function_app.py": APP}) as run:
+        slot = Path(psutil.Process(run.pids("worker-0")[0]).environ()["FUNCYARD_SLOT"])
+        (slot / "start").unlink()
+        (slot / "start").mkdir()
+        run.get("/api/exit")
+        run.wait_for_log("could not be started")
+        (slot / "start").rmdir()
+        assert run.get("/api/pid").status == 200
