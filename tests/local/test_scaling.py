@@ -1,27 +1,14 @@
 """Manifests scale in a local run as they do on a cluster."""
 
-import base64
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
-from azure.storage.queue import QueueClient
 
+from tests.support.cluster import PROBE as CLUSTER_PROBE
+from tests.support.cluster_load import Queues
 from tests.support.local import LocalRun, resource, write_files, write_manifest
 from tests.support.local_apps import PROBE, ROOT
-
-WORKER = """
-    import asyncio, logging
-    import azure.functions as func
-
-    app = func.FunctionApp()
-
-    @app.queue_trigger(arg_name="job", queue_name="%QUEUE%", connection="AzureWebJobsStorage")
-    async def work(job):
-        await asyncio.sleep(0.1)
-        logging.info("finished %s", job.get_body().decode())
-"""
 
 
 def wait_until_asleep(run, name=None):
@@ -60,22 +47,31 @@ def test_load_takes_the_example_to_its_burst_and_back_with_no_failure(tmp_path):
         assert run.find_logs(category="funcyard.scaling")
 
 
-def test_500_messages_wake_an_app_and_each_runs_once(tmp_path, storage):
-    queue = QueueClient.from_connection_string(storage.connection_string, f"q{uuid.uuid4().hex}")
-    queue.create_queue()
-    settings = {"AzureWebJobsStorage": storage.connection_string, "QUEUE": queue.queue_name}
-    spec, plan = {"scale": {"idleSeconds": 1}}, {"minimumInstances": 0, "maximumBurst": 2}
-    files = {"function_app.py": WORKER}
-    with LocalRun.of_app(tmp_path, files, settings=settings, spec=spec, plan=plan) as run:
+def test_the_cluster_tests_manifest_scales_on_requests_and_on_500_messages(tmp_path, storage):
+    queues, burst = Queues(storage), 3
+    spec = {
+        "runtime": {"stack": "python"},
+        "package": {"files": {"function_app.py": CLUSTER_PROBE}},
+        "settings": queues.settings,
+        "scale": {"httpConcurrency": 2, "idleSeconds": 3},
+    }
+    plan = resource("FunctionPlan", "default", spec={"maximumBurst": burst})
+    manifest = write_manifest(tmp_path / "app.yaml", plan, resource("FunctionApp", "a", spec=spec))
+    with LocalRun(tmp_path, manifest) as run, ThreadPoolExecutor(16) as threads:
+        run.wait_ready()
         wait_until_asleep(run)
-        with ThreadPoolExecutor(8) as threads:
-            bodies = (base64.b64encode(b"%d" % number).decode() for number in range(500))
-            list(threads.map(queue.send_message, bodies))
-        run.wait(lambda: len(run.find_logs("^finished")) >= 500, "all messages", interval_s=0.25)
+
+        def every_instance_answers():
+            replies = list(threads.map(run.get, ["/api/work?ms=200"] * 32))
+            assert {reply.status for reply in replies} == {200}
+            assert run.snapshot()["plans"][0]["instances"] <= burst
+            return len({reply.json()["instance"] for reply in replies}) == burst
+
+        run.wait(every_instance_answers, "every instance to answer")
         wait_until_asleep(run)
-        finished = [int(record["message"].split()[1]) for record in run.find_logs("^finished")]
-        assert sorted(finished) == list(range(500))
-        assert queue.get_queue_properties().approximate_message_count == 0
+        queues.send(range(500))
+        assert queues.wait_for_jobs(500) == list(range(500))
+        wait_until_asleep(run)
 
 
 def test_apps_are_told_apart_by_name_and_follow_their_manifest(tmp_path):
