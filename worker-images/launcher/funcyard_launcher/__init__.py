@@ -1,0 +1,1 @@
+"""Holds launcher.sh, so that an installed funcyard can find it."""

@@ -1,0 +1,1 @@
+"""Holds the Node worker, so that an installed funcyard can find it."""
