@@ -150,7 +150,7 @@ class PodBuilder:
         misses = 75 if shape.in_process else 3
         # Without a grace period of its own, a failed probe would wait out the pod's hour.
         at_once = {"terminationGracePeriodSeconds": 1}
-        # A host serves before it opens this port. Traffic waits for no probe, so spare the warning.
+        # Traffic waits for no probe, so spare the warning of one that comes before the host is up.
         late = {"initialDelaySeconds": 3}
         return host | {
             "ports": [
