@@ -1,5 +1,6 @@
 """Whatever a user writes, each parser gives a value or its own error, and never a traceback."""
 
+import asyncio
 import contextlib
 import io
 import json
@@ -21,6 +22,8 @@ from funcyard_core.config import Settings, integer, read_json, timespan_s
 from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage, unpack_zip, write_files
 from funcyard_core.schedule import parse_schedule
+from funcyard_core.sources import registry
+from funcyard_core.sources.base import SourceContext
 from funcyard_core.sources.storage.account import find_account
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_host.expressions import expand
@@ -28,6 +31,8 @@ from funcyard_host.host_json import read_host_json
 from funcyard_host.http.dispatch import parse_query
 from funcyard_host.metadata import check_functions, read_function_folders
 from funcyard_host.retry import read_retry_policy
+from funcyard_worker import requirements
+from funcyard_worker.errors import DependenciesMissing
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 refusable = contextlib.suppress(AppConfigError)
@@ -252,3 +257,32 @@ def test_a_package_stays_in_its_folder(entries, at, damage):
                 unpack(folder)
             assert os.listdir(directory) == ["app"]
             assert all(Path(os.path.realpath(p)).is_relative_to(folder) for p in folder.rglob("*"))
+
+
+@quick
+@given(
+    made_of(
+        *("redis://", "rediss://", "amqp://", "amqps://", "u:hunter22@", ",password=hunter22"),
+        *(",ssl=", ",defaultDatabase=", "a", *"[]:@?#/,=", "99999"),
+    ),
+    st.sampled_from(["redisListTrigger", "rabbitMQTrigger"]),
+)
+def test_a_broker_connection_is_never_quoted(text, kind):
+    binding = {"type": kind, "key": "k", "queueName": "q"}
+    binding |= {"connection": "B", "connectionStringSetting": "B"}
+
+    async def said():
+        try:
+            registry.open_trigger("f", binding, SourceContext("a/b", "", Settings({"B": text}), {}))
+        except AppConfigError as error:
+            return str(error)
+        return ""
+
+    assert "hunter22" not in asyncio.run(said())
+
+
+@quick
+@given(made_of("a", "==1", "[x]", "; ", "#", "\\", "\r\n", "-r ", "requirements.txt", "--hash=h"))
+def test_requirements(text):
+    with saved("requirements.txt", text) as folder, contextlib.suppress(DependenciesMissing):
+        assert all(line.strip() for line in requirements.read(str(folder)).lines)
