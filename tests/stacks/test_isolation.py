@@ -10,7 +10,7 @@ import pytest
 from tests.stacks.projects import handler_app, http_function, node_app, rpc_worker, source
 
 KINDS = ("node", "grpc", "custom")
-TIMEOUT_S = 6
+TIMEOUT_S = 9
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_a_timeout_restarts_only_its_own_worker(runs, pool, tmp_path):
         before = working_pids(run)
         a, first = begin(run, pool, folder / "a", f"until={folder}/never")
         # The others share the timeout, so they must start late enough to outlast the restart.
-        time.sleep(TIMEOUT_S - 2)
+        time.sleep(TIMEOUT_S / 2)
         others = [begin(run, pool, folder / name, f"until={folder}/gate") for name in "bcd"]
         [b] = [reply for reply, pid in others if pid == first]
         assert "functionTimeout" in a.result().text

@@ -20,6 +20,8 @@ _REMEDY = (
 )
 _PIN = re.compile(r"[A-Za-z0-9][\w.-]*\s*[=<>~!][^@]*")
 
+_CAUSE_MARKS = ("\u00d7 ", "\u2570\u2500> ")
+
 
 def install(
     wanted: Requirements, missing: list[str], app_directory: str, dependencies_directory: str
@@ -95,7 +97,7 @@ def _run_pip(
         done = subprocess.run(
             command,
             cwd=app_directory,
-            env={**os.environ, "TMPDIR": work, "PIP_REQUIRE_VIRTUALENV": "0"},
+            env={**os.environ, "TMPDIR": work, "PIP_REQUIRE_VIRTUALENV": "0", "PYTHONUTF8": "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -113,7 +115,9 @@ def _run_pip(
 def _gist(output: str) -> str:
     lines = [line.strip() for line in _redact(output).splitlines() if line.strip()]
     retries = [line for line in lines if "Retrying" in line][-1:]
-    errors = [line for line in lines if line.lower().startswith("error")] or lines[-3:]
+    # Newer pips follow "error: some-code" with the cause, under marks of their own.
+    marked = [line for line in lines if line.lower().startswith(("error", *_CAUSE_MARKS))]
+    errors = [re.sub(r"^\W+ ", "", line) for line in marked] or lines[-3:]
     return " ".join(line[:500].rstrip(".") + "." for line in retries + errors[-3:])
 
 
