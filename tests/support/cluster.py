@@ -16,7 +16,7 @@ import uuid
 from pathlib import Path
 
 from kubernetes import client, config, dynamic
-from kubernetes.dynamic.exceptions import NotFoundError
+from kubernetes.dynamic.exceptions import BadRequestError, NotFoundError
 from kubernetes.stream.ws_client import portforward_call
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -191,8 +191,14 @@ class Namespace:
         return self.kubectl("exec", pod, "-c", container, "--", "sh", "-c", script).stdout
 
     def logs(self, pod, container=None):
+        """Empty until the kubelet has reported the container, which may be serving by then."""
         query = [("container", container)] if container else []
-        return self._text(self._pod_path(pod, "log"), query_params=query)
+        try:
+            return self._text(self._pod_path(pod, "log"), query_params=query)
+        except BadRequestError as error:
+            if "waiting to start" not in str(error):
+                raise
+            return ""
 
     def scrape(self, pod, path="/metrics", port=9090):
         """A page of a pod's diagnostics port."""
