@@ -49,7 +49,7 @@ class App:
         self.service_s = 1.0
         self.links: dict[str, Link] = {}
         self.usable: list[Link] = []
-        self.held: OrderedDict[asyncio.Future[Link], None] = OrderedDict()
+        self.held: OrderedDict[asyncio.Future[Link], float] = OrderedDict()  # to since when
         self._held_bytes = 0
         self._holding = holding
         self._spread_until_s: float | None = None
@@ -102,7 +102,7 @@ class App:
         ):
             raise Refusal(429, "Too many requests wait for this app to start.", retry_after_s=1)
         turn: asyncio.Future[Link] = self._loop.create_future()
-        self.held[turn] = None
+        self.held[turn] = self._loop.time()
         self._held_bytes += size_bytes
         holding.bytes += size_bytes
         if (self.requests - 1) % self.route.http_concurrency == 0 or len(self.held) == 1:

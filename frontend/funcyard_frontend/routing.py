@@ -84,8 +84,13 @@ class Routing:
         self._due = self._loop.call_later(control.REPORT_INTERVAL_S, self._report)
         self._reported_s = self._loop.time()
         demand = {app.route.app: app.peak for app in self.busy}
+        held_s = {
+            app.route.app: self._reported_s - next(iter(app.held.values()))
+            for app in self.busy
+            if app.held
+        }
         for app in self.busy:
             app.peak = app.requests
         self.busy = {app for app in self.busy if app.requests}
         if self._channel is not None:
-            self._channel.send(control.Demand(requests=demand))
+            self._channel.send(control.Demand(requests=demand, held_s=held_s))

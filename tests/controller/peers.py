@@ -279,7 +279,8 @@ class FrontEnd(Peer):
         self.report()
 
     def report(self):
-        self.send(control.Demand(requests=dict(+self.demand)))
+        held_s = {each.app: self.world.now() - each.began_s for each in reversed(self.held)}
+        self.send(control.Demand(requests=dict(+self.demand), held_s=held_s))
 
     def receive(self, message, _):
         self.route_messages += 1

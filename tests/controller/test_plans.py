@@ -223,3 +223,31 @@ async def test_sleeping_apps_cost_no_writes_and_no_work_for_a_wake(world, monkey
     world.request(apps[50])
     await asyncio.sleep(30)
     assert assessed == {apps[50]}
+
+
+async def test_a_restart_keeps_the_order_in_which_requests_came(world):
+    world.plan(maximum_burst=1)
+    keys = [world.app(name, scale={"idle_seconds": 5}) for name in "abc"]
+    await world.asleep(*keys)
+    world.request(keys[1], 12)
+    await world.until(lambda: world.of(keys[1]))
+    [first] = world.request(keys[2])
+    await asyncio.sleep(2)
+    [second] = world.request(keys[0])
+    await world.restart()
+    await world.until(lambda: first.status or second.status)
+    assert (first.status, second.status) == (200, None)
+
+
+async def test_a_broken_revision_does_not_use_up_its_apps_turn(world):
+    world.plan(maximum_burst=1)
+    keys = [world.app(name, scale={"idle_seconds": 5}) for name in "abc"]
+    await world.asleep(*keys)
+    world.request(keys[1], 1)
+    await world.until(lambda: world.of(keys[1]))
+    world.app("a", settings={"BROKEN": "1"})
+    [first] = world.request(keys[0])
+    await asyncio.sleep(1)
+    [second] = world.request(keys[2])
+    await world.until(lambda: first.status or second.status)
+    assert (first.status, second.status) == (200, None)

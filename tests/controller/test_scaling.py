@@ -103,6 +103,14 @@ async def test_an_unreadable_queue_is_reported_and_never_taken_for_empty(world):
     assert world.says("FunctionsHealthy", "True")
 
 
+async def test_a_fault_that_changes_its_cause_is_announced_again(world):
+    source = world.queues[world.app(functions=[queue()]), "work"]
+    source.state = "hung"
+    await world.until(lambda: "did not answer" in dict(world.events).get("SourceUnavailable", ""))
+    source.state = "down"
+    await world.until(lambda: "refused" in dict(world.events)["SourceUnavailable"])
+
+
 async def test_an_app_whose_queue_the_controller_cannot_read_is_woken_to_read_it(world):
     source = world.queues[world.app(functions=[queue()], scale={"idle_seconds": 5}), "work"]
     await world.asleep()
@@ -180,6 +188,21 @@ async def test_a_refused_create_shows_in_status_and_backs_off(world):
     world.refusal = None
     await world.until(lambda: len(world.of(phase="ready")) == 5, within_s=320)
     await world.ready()
+
+
+async def test_a_retry_that_comes_due_during_a_pass_is_not_missed(world, monkeypatch):
+    """On a real clock a pass takes time, and an alarm may ring a little early."""
+    last_s = 0
+
+    def now():
+        nonlocal last_s
+        last_s = max(last_s + world.random.uniform(0, 0.001), world.now())
+        return last_s
+
+    monkeypatch.setattr(world.controller._context, "now", now)
+    world.refusal = Problem("QuotaExceeded", "The ResourceQuota allows no more pods.")
+    world.app()
+    await world.until(lambda: world.calls["create"] >= 20, within_s=6000)
 
 
 async def test_a_pod_that_never_starts_shows_in_status_and_is_replaced(world):

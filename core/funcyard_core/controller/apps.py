@@ -147,6 +147,7 @@ class AppState:
         return Load(
             # Hosts see the requests of a FrontEnd that has lost the controller.
             requests=max(frontends.requests[self.key], sum(m.http_calls for m in live)),
+            held_since_s=frontends.held_since_s(self.key),
             backlogs=[
                 Backlog(name, watch.events(running[name]), max(1, watch.target))
                 for name, watch in watches.items()

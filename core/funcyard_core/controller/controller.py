@@ -69,6 +69,7 @@ class Controller(Collector):
         self._marked_apps: dict[str, None] = {}
         self._marked_plans: dict[str, None] = {}
         self._scheduled = False
+        self._pass_began_s = (0.0, 0.0)  # on the loop's clock and on the wall's
 
     @property
     def collector(self) -> Collector:
@@ -284,6 +285,7 @@ class Controller(Collector):
         self._scheduled = False
         if not self._context.running.is_set():
             return
+        self._pass_began_s = self._context.now(), self._context.wall()
         apps, self._marked_apps = self._marked_apps, {}
         plans, self._marked_plans = self._marked_plans, {}
         assessed: dict[str, list[Steering]] = {key: [] for key in plans if key in self._plans}
@@ -345,7 +347,8 @@ class Controller(Collector):
         entry.alarm.set(self._next_review_s(entry))
 
     def _next_review_s(self, entry: _AppEntry) -> float:
-        state, now_s, wall_s = entry.state, self._context.now(), self._context.wall()
+        # From the start of the pass: whatever has come due since, the pass may not have seen.
+        state, (now_s, wall_s) = entry.state, self._pass_began_s
         lead_s = state.timer_lead_s
         waits_s = [
             state.timers.next_due_s(wall_s) - wall_s,

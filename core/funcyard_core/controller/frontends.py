@@ -1,5 +1,6 @@
 """The FrontEnds: demand comes in from each, and routes go out to all."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,7 @@ class FrontEnds:
         self._context = context
         self._changed = changed
         self._reports: dict[Connection, dict[str, int] | None] = {}
+        self._held_since_s: dict[Connection, dict[str, float]] = {}
         self._doubt_until_s = 0.0
         self._routes: dict[str, Route] = {}
         self._unsent: set[str] = set()
@@ -36,15 +38,22 @@ class FrontEnds:
             and any(report is not None for report in self._reports.values())
         )
 
+    def held_since_s(self, key: str) -> float:
+        times_s = (held.get(key, math.inf) for held in self._held_since_s.values())
+        return min(times_s, default=math.inf)
+
     def admit(self, connection: Connection) -> None:
         def receive(message: Any, _: bytes) -> None:
             if not isinstance(message, Demand):
                 raise ProtocolError(f"a FrontEnd may not send {type(message).__name__}")
+            now_s = self._context.now()
+            self._held_since_s[connection] = {key: now_s - s for key, s in message.held_s.items()}
             self._count(connection, {key: n for key, n in message.requests.items() if n > 0})
 
         def closed(_: object) -> None:
             self._count(connection, {})
             del self._reports[connection]
+            self._held_since_s.pop(connection, None)
             self._doubt_until_s = self._context.now() + DOUBT_S
 
         self._reports[connection] = None

@@ -67,6 +67,7 @@ class Member:
         self._load_by_s = self._left_s = self._forced_s = self._delete_s = math.inf
         self._heard_s = self.since_s
         self.observe(instance)
+        self._seen = False  # by the driver
 
     @property
     def ready(self) -> bool:
@@ -122,7 +123,7 @@ class Member:
 
     def observe(self, seen: Instance) -> None:
         # The driver's view may be older than what we did.
-        mine = self.instance
+        mine, self._seen = self.instance, True
         if mine.app is not None:
             self._recorded |= seen.app == mine.app
             seen = replace(seen, app=mine.app, app_uid=mine.app_uid, revision=mine.revision)
@@ -272,8 +273,10 @@ class Member:
     async def _create(self, shape: Shape) -> None:
         instance, doubted = self.instance, self._doubt is not None
         try:
-            await self._context.driver.create_instance(instance, shape)
-            self._recorded |= instance.app is not None
+            # An attempt that lost its answer worked. Another could make a second of this name.
+            if not self._seen:
+                await self._context.driver.create_instance(instance, shape)
+                self._recorded |= instance.app is not None
         except Problem as problem:
             self.fail(problem, drain=False)
             self.gone = not doubted

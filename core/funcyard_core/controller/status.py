@@ -202,8 +202,12 @@ class AppReporter:
             record(app, reason, journal.words(decision))
         if status.revision != before.revision:
             record(app, "RevisionLoaded", f"Revision {status.revision} has loaded, and serves.")
+        now = {new.type: (new.reason, new.message) for new in status.conditions}
         told = {
-            old.reason for old in before.conditions if old.observed_generation == app.generation
+            old.reason
+            for old in before.conditions
+            if old.observed_generation == app.generation
+            and now.get(old.type) == (old.reason, old.message)
         }
         for new in status.conditions:
             is_bad = new.status == ("True" if new.type == "ScalingLimited" else "False")

@@ -239,6 +239,9 @@ class Steering:
         if not live:
             if self._displaced and now_s - self._since_s < REST_S:
                 return Turn.RESTING
+            # A request keeps its place though a turn went to a revision that failed to load, or
+            # the controller has restarted.
+            self._since_s = min(self._since_s, self.load.held_since_s)
             return Turn.WAITING if has_work else Turn.WAITING_TO_LOAD
         ready_s = min(member.ready_s for member in live)
         if ready_s < math.inf:

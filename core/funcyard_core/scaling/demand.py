@@ -32,6 +32,7 @@ class Load:
     """What is known of the app's work. It stands until the next Load."""
 
     requests: int = 0
+    held_since_s: float = math.inf  # of the request that has waited longest for an instance
     backlogs: Sequence[Backlog] = ()
     duty: str = ""  # any other reason to have one instance, such as a timer
     unknown: str = ""  # why there may be more work than this

@@ -181,6 +181,7 @@ class Demand(Message):
     """
 
     requests: dict[str, int]
+    held_s: dict[str, float] = {}  # how long the oldest request has waited for an instance
 
 
 class Endpoint(Record):
