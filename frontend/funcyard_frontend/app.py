@@ -41,7 +41,8 @@ class App:
     def __init__(self, route: Route, holding: Holding) -> None:
         self.route = route
         self.requests = 0
-        self.peak = 0
+        self.peak = 0  # since the last report
+        self.sampled = 0  # requests a moment before the next report
         self.statuses: Counter[int] = Counter()
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
         self.latency_s = 0.0
@@ -51,6 +52,7 @@ class App:
         self.usable: list[Link] = []
         self.held: OrderedDict[asyncio.Future[Link], float] = OrderedDict()  # to since when
         self._held_bytes = 0
+        self._reported_latency_s = 0.0
         self._holding = holding
         self._spread_until_s: float | None = None
         self._spread_over = 0
@@ -74,6 +76,19 @@ class App:
             if endpoint.address and name not in self.links:
                 spawn(self._stay_linked(self._new_link(endpoint)))
         self._links_changed()
+
+    def demand(self, elapsed_s: float) -> int:
+        """Requests at once since the last report. Call it once for each.
+
+        A crowd of quick calls is gone long before an instance could come, so it counts only for
+        the time that it took. Requests that are held, or that last, count in full.
+        """
+        mean = (self.latency_s - self._reported_latency_s) / elapsed_s
+        lasting = self.requests if self.held else min(self.requests, self.sampled)
+        demand = min(self.peak, max(1, round(mean), lasting))
+        self.peak, self._reported_latency_s = self.requests, self.latency_s
+        self.sampled = lasting
+        return demand
 
     def take(self) -> Link | None:
         """Count a request on a link, unless it must wait its turn.

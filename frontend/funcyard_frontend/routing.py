@@ -13,6 +13,7 @@ from funcyard_frontend.app import App, Holding
 
 # A burst's first request is reported at once; the rest of it, together, after this long.
 _REPORT_GAP_S = 0.005
+_LASTING_S = 0.1
 
 
 class Routing:
@@ -78,19 +79,22 @@ class Routing:
             self._due.cancel()
             self._due = self._loop.call_later(wait_s + 0.001, self._report)
 
+    def _sample(self) -> None:
+        for app in self.busy:
+            app.sampled = app.requests
+        self._due = self._loop.call_later(_LASTING_S, self._report)
+
     def _report(self) -> None:
         if self._due is not None:
             self._due.cancel()
-        self._due = self._loop.call_later(control.REPORT_INTERVAL_S, self._report)
-        self._reported_s = self._loop.time()
-        demand = {app.route.app: app.peak for app in self.busy}
-        held_s = {
-            app.route.app: self._reported_s - next(iter(app.held.values()))
-            for app in self.busy
-            if app.held
-        }
+        self._due = self._loop.call_later(control.REPORT_INTERVAL_S - _LASTING_S, self._sample)
+        now_s = self._loop.time()
+        elapsed_s, self._reported_s = max(now_s - self._reported_s, _REPORT_GAP_S), now_s
+        demand = control.Demand(requests={}, held_s={})
         for app in self.busy:
-            app.peak = app.requests
+            demand.requests[app.route.app] = app.demand(elapsed_s)
+            if app.held:
+                demand.held_s[app.route.app] = now_s - next(iter(app.held.values()))
         self.busy = {app for app in self.busy if app.requests}
         if self._channel is not None:
-            self._channel.send(control.Demand(requests=demand, held_s=held_s))
+            self._channel.send(demand)

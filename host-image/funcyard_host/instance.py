@@ -59,6 +59,7 @@ class Instance:
         self._channel: Channel | None = None
         self._reported: control.HostReport | None = None
         self._info_sent = False
+        self._http_calls = 0
         self._released = asyncio.Event()
         self._key_changes: dict[int, asyncio.Future[str]] = {}
         self._key_change_ids = itertools.count(1)
@@ -224,8 +225,10 @@ class Instance:
         while True:
             await asyncio.sleep(control.REPORT_INTERVAL_S)
             self._report()
-            for function in self.app.functions if self.app else ():
-                function.peak = function.active
+            if self.app is not None:
+                self._http_calls = self.app.dispatcher.outstanding
+                for function in self.app.functions:
+                    function.peak = function.active
 
     def _report(self) -> None:
         if self._channel is None:
@@ -239,7 +242,8 @@ class Instance:
         if self._failure is not None:
             report.reason, report.error = self._failure.reason, str(self._failure)
         if (app := self.app) is not None:
-            report.http_calls = app.dispatcher.outstanding
+            # A crowd that was not there at the last look may be gone in a moment.
+            report.http_calls = min(app.dispatcher.outstanding, max(1, self._http_calls))
             report.event_calls = {
                 f.name: f.peak for f in app.functions if f.peak and f.spec.kind != HTTP
             }

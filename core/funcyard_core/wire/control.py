@@ -174,7 +174,7 @@ class FrontEndHello(Message):
 
 
 class Demand(Message):
-    """By "namespace/app": the most requests held or in flight at once since the last report.
+    """By "namespace/app": requests held or in flight at once since the last report.
 
     Sent after the hello, every REPORT_INTERVAL_S, and at once when a held backlog appears or
     grows. An app that is left out has none.
