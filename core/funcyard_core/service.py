@@ -59,6 +59,9 @@ def tune_process() -> None:
     # Requests make many short-lived objects and few cycles, so the default collects for nothing.
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
+    # Having freed a block this large, glibc keeps twice as much for reuse (mallopt(3)). Otherwise
+    # it gives each body's pages back, and the next body must fault them in again.
+    bytes(8 << 20)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # macOS names a limit that it will not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,16 +1,14 @@
 """Moving bodies between a client and a link, holding no more than a window of each."""
 
 import asyncio
-import contextlib
-from time import monotonic
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from funcyard_core.wire import link as wire
-from funcyard_core.wire.stream import CHUNK_BYTES, Chunk, Credit, End
+from funcyard_core.wire.stream import CHUNK_BYTES, CREDIT_BYTES, WINDOW_BYTES, Chunk, Credit, End
 from funcyard_frontend.headers import drop_framing
-from funcyard_frontend.link import RESPONSE_TIMEOUT_S, Download, Link, Upload, no_response
+from funcyard_frontend.link import RESPONSE_TIMEOUT_S, Download, Link, no_response
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
 
 CLIENT_TIMEOUT_S = 60
@@ -27,7 +25,7 @@ def _refusal(error: Exception) -> Refusal:
 
 
 async def read_start(request: web.BaseRequest, limit: int) -> tuple[bytes, bool]:
-    """A small body whole, or else what has come of it; and whether there is more."""
+    """A small body whole, or what has come of one of unknown length; and whether there is more."""
     length, content = request.content_length, request.content
     if length is not None and length > limit:
         raise too_large(limit)
@@ -39,7 +37,7 @@ async def read_start(request: web.BaseRequest, limit: int) -> tuple[bytes, bool]
             if length is not None and length <= CHUNK_BYTES:
                 async with asyncio.timeout(CLIENT_TIMEOUT_S):
                     return await content.readexactly(length), False
-        body = content.read_nowait(CHUNK_BYTES)
+        body = b"" if (length or 0) > CHUNK_BYTES else content.read_nowait(CHUNK_BYTES)
     except (OSError, EOFError, *_BROKEN_BODY) as error:
         raise _refusal(error) from None
     if len(body) > limit:
@@ -47,47 +45,62 @@ async def read_start(request: web.BaseRequest, limit: int) -> tuple[bytes, bool]
     return body, not content.at_eof()
 
 
-async def upload(
-    request: web.BaseRequest, link: Link, request_id: int, sent: int, limit: int
-) -> None:
-    """Send the rest of a body. Runs beside the response, until cancelled."""
-    window = link.uploads[request_id] = Upload()
-    content = request.content
-    try:
-        while not content.at_eof():
-            if window.credit <= 0:
-                await _wait_for_credit(request, window)
-            most = min(window.credit, CHUNK_BYTES)
-            if not (chunk := content.read_nowait(most)):
-                async with asyncio.timeout(CLIENT_TIMEOUT_S):
-                    chunk = await content.read(most)
-            sent += len(chunk)
-            if sent > limit:
-                raise too_large(limit)
-            window.credit -= len(chunk)
-            link.channel.send(Chunk(request_id), chunk)
-        link.channel.send(End(request_id))
-        await asyncio.sleep(RESPONSE_TIMEOUT_S)  # the time to answer counts from here
-        link.time_out(request_id)
-    except Refusal as refusal:
-        link.fail(request_id, refusal)
-    except (OSError, *_BROKEN_BODY) as error:
-        link.fail(request_id, _refusal(error))
-    finally:
-        del link.uploads[request_id]
+class Upload:
+    """Sends the rest of a body from the callbacks that read it. It runs beside the response."""
 
+    def __init__(
+        self, content: StreamReader, link: Link, request_id: int, sent: int, limit: int
+    ) -> None:
+        self._content, self._link, self._id = content, link, request_id
+        self._sent, self._limit = sent, limit
+        self._credit = WINDOW_BYTES
+        self._idle_s = 0
+        self._sending = self._ended = False
 
-async def _wait_for_credit(request: web.BaseRequest, window: Upload) -> None:
-    deadline_s = monotonic() + RESPONSE_TIMEOUT_S
-    while window.credit <= 0:
-        if request.transport is None:
-            raise client_gone()
-        if monotonic() > deadline_s:
-            raise no_response()
-        window.credited.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_HANG_UP_CHECK_S):
-                await window.credited.wait()
+    def credit(self, size: int) -> None:
+        self._credit = min(self._credit + size, WINDOW_BYTES)
+        self.send()
+
+    def send(self) -> None:
+        if self._sending or self._ended:  # a read may run the parser, which calls this again
+            return
+        self._sending = True
+        try:
+            self._send_what_has_come()
+        except Refusal as refusal:
+            self._fail(refusal)
+        except (OSError, *_BROKEN_BODY) as error:
+            self._fail(_refusal(error))
+        self._sending = False
+
+    def _send_what_has_come(self) -> None:
+        content, channel = self._content, self._link.channel
+        if (error := content.exception()) is not None:
+            raise error
+        while self._credit > 0 and (chunk := content.read_nowait(self._credit)):
+            self._sent += len(chunk)
+            if self._sent > self._limit:
+                raise too_large(self._limit)
+            self._credit -= len(chunk)
+            self._idle_s = 0
+            channel.send(Chunk(self._id), chunk)
+        if content.at_eof():
+            self._ended = True
+            channel.send(End(self._id))
+
+    def every_second(self) -> None:
+        self._idle_s += 1
+        if self._ended:
+            if self._idle_s > RESPONSE_TIMEOUT_S:  # the time to answer counts from the body's end
+                self._link.time_out(self._id)
+        elif self._credit > 0 and self._idle_s > CLIENT_TIMEOUT_S:
+            self._fail(_refusal(TimeoutError()))
+        elif self._idle_s > RESPONSE_TIMEOUT_S:
+            self._fail(no_response())
+
+    def _fail(self, refusal: Refusal) -> None:
+        self._ended = True
+        self._link.fail(self._id, refusal)
 
 
 def declared_length(head: wire.Response) -> int | None:
@@ -130,7 +143,7 @@ async def _relay(
 ) -> int | None:
     """The bytes written, or None if either side broke off."""
     await response.write(first)
-    written = len(first)
+    written, owed = len(first), 0
     while request.transport is not None:
         if rest.chunks.empty():
             try:
@@ -144,6 +157,7 @@ async def _relay(
             return None if chunk is None else written
         await response.write(chunk)
         written += len(chunk)
-        rest.unacknowledged -= len(chunk)
-        link.channel.send(Credit(request_id, len(chunk)))
+        if (owed := owed + len(chunk)) >= CREDIT_BYTES:
+            link.channel.send(Credit(request_id, owed))
+            rest.unacknowledged, owed = rest.unacknowledged - owed, 0
     return None

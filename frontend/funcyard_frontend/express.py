@@ -18,6 +18,7 @@ from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 
 from funcyard_core.wire.stream import CHUNK_BYTES
+from funcyard_frontend.bodies import Upload
 from funcyard_frontend.exchange import Exchange
 from funcyard_frontend.headers import drop_framing
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
@@ -38,6 +39,7 @@ class ExpressConnection(web.RequestHandler):
     """Of the latest request to have begun."""
     exchange: Exchange | None = None
     """Under way here, or waiting for `Proxy.handle` to take it."""
+    upload: Upload | None = None
     _in_flight = False
 
     def connection_made(self, transport: Any) -> None:
@@ -46,6 +48,8 @@ class ExpressConnection(web.RequestHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
+        if self.upload is not None:
+            self.upload.send()  # which finds the body broken off
         if not self._in_flight:
             self._abandon()
 
@@ -53,8 +57,14 @@ class ExpressConnection(web.RequestHandler):
         waiter, self._waiter = self._waiter, None  # or aiohttp would wake its task
         super().data_received(data)
         self._waiter = waiter
-        if self._messages and waiter and self.exchange is None and not waiter.done():
+        if self.upload is not None:
+            self.upload.send()
+        elif self._messages and waiter and self.exchange is None and not waiter.done():
             self._begin()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._reading_paused:  # aiohttp runs its parser at every read of a body, paused or not
+            super().resume_reading(resume_parser)
 
     def served(self) -> None:
         """A request was answered here, and so never reached aiohttp's task."""

@@ -5,12 +5,12 @@ import hmac
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from funcyard_core.wire import link as wire
 from funcyard_core.wire.channel import Channel, ProtocolError
 from funcyard_core.wire.control import Endpoint
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, Credit, End
+from funcyard_core.wire.stream import WINDOW_BYTES, Cancel, Chunk, Credit, End, Piece
 from funcyard_frontend.refusal import Refusal
 
 log = logging.getLogger("funcyard.frontend")
@@ -25,14 +25,13 @@ class Download:
     """The rest of a response, as it arrives. `b""` ends it and None breaks it off."""
 
     def __init__(self) -> None:
-        self.chunks: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self.chunks: asyncio.Queue[Piece | None] = asyncio.Queue()
         self.unacknowledged = 0
 
 
-class Upload:
-    def __init__(self) -> None:
-        self.credit = WINDOW_BYTES
-        self.credited = asyncio.Event()
+class Uploader(Protocol):
+    def credit(self, size: int) -> None: ...
+    def every_second(self) -> None: ...
 
 
 # A response, a failure or, with None, that the request never started.
@@ -51,7 +50,7 @@ class Link:
         self.answered_s = 0.0
         self.usable = False
         self.leaving = False
-        self.uploads: dict[int, Upload] = {}
+        self.uploads: dict[int, Uploader] = {}
         self.channel = Channel(
             wire.to_frontend,
             self._greeted,
@@ -113,6 +112,8 @@ class Link:
             oldest = self._ids_by_second[0]
             for request_id in [i for i in self._pending if i <= oldest and i not in self.uploads]:
                 self.time_out(request_id)
+        for upload in self.uploads.values():
+            upload.every_second()
         self._review()
 
     def _review(self) -> None:
@@ -155,18 +156,17 @@ class Link:
         else:
             self._receive_stream(message, blob)
 
-    def _receive_stream(self, message: Any, blob: bytes) -> None:
+    def _receive_stream(self, message: Any, blob: Piece) -> None:
         match message:
             case Chunk() if blob and (download := self._downloads.get(message.id)):
                 download.unacknowledged += len(blob)
-                if download.unacknowledged > WINDOW_BYTES + CHUNK_BYTES:
+                if download.unacknowledged > WINDOW_BYTES:
                     raise ProtocolError("a response ran past its window")
                 download.chunks.put_nowait(blob)
             case End() | Cancel() if download := self._downloads.pop(message.id, None):
                 download.chunks.put_nowait(b"" if isinstance(message, End) else None)
             case Credit() if upload := self.uploads.get(message.id):
-                upload.credit = min(upload.credit + message.bytes, WINDOW_BYTES)
-                upload.credited.set()
+                upload.credit(message.bytes)
 
     def _closed(self, closed: asyncio.Future[str]) -> None:
         self._review()

@@ -6,7 +6,6 @@ from typing import cast
 from aiohttp import web
 from aiohttp.http import RawRequestMessage
 
-from funcyard_core.service import spawn
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import link as wire
 from funcyard_core.wire.stream import WINDOW_BYTES
@@ -102,19 +101,22 @@ async def _relay(
         exchange.check(unread)
         if request.body_exists:
             exchange.body, message.more = await bodies.read_start(request, limit)
-    uploading, tries, answered = None, 0, asyncio.Event()
+    connection = cast(ExpressConnection, request.protocol)
+    uploads, tries, answered = None, 0, asyncio.Event()
     exchange.notify = lambda _: answered.set()
     try:
         while (outcome := exchange.outcome) is None:
             exchange.release()
-            if uploading is not None or (tries := tries + 1) > _MAX_REFUSALS:
+            if uploads is not None or (tries := tries + 1) > _MAX_REFUSALS:
                 raise Refusal(503, "No instance of this app would take it.", retry_after_s=1)
             link = await _take_link(request, exchange)
             answered.clear()
             exchange.send(link)
             if message.more and not answered.is_set():
-                sent = len(exchange.body)
-                uploading = spawn(bodies.upload(request, link, message.id, sent, limit))
+                upload = bodies.Upload(request.content, link, message.id, len(exchange.body), limit)
+                uploads = link.uploads
+                uploads[message.id] = connection.upload = upload
+                upload.send()
             await answered.wait()
         if isinstance(outcome, Refusal):
             raise outcome
@@ -123,8 +125,9 @@ async def _relay(
             return await bodies.download(request, exchange.link, head, first, rest)
         return _whole_response(request, head, first)
     finally:
-        if uploading is not None:
-            uploading.cancel()
+        if uploads is not None:
+            connection.upload = None
+            del uploads[message.id]
 
 
 async def _take_link(request: web.BaseRequest, exchange: Exchange) -> Link:

@@ -48,12 +48,25 @@ async def test_an_upload_waits_for_credit_and_a_hang_up_cancels_it(frontend):
             heard.append((message, len(blob)))
 
     host.serve(lambda session, request, _: session.streams.update({request.id: Sink()}))
-    _, writer = await frontend.raw(POST + b"Content-Length: 9000000\r\n\r\n" + b"x" * 700_000)
+    body = bytes(WINDOW_BYTES + 100_000)
+    _, writer = await frontend.raw(POST + b"Content-Length: 9000000\r\n\r\n" + body)
     await frontend.until(lambda: sum(size for _, size in heard) >= WINDOW_BYTES)
     writer.close()
     await frontend.until(lambda: isinstance(heard[-1][0], Cancel))
     assert sum(size for _, size in heard) == WINDOW_BYTES
     assert app.requests == 0
+
+
+async def test_an_upload_that_stalls_is_408_and_is_cancelled(frontend, monkeypatch):
+    monkeypatch.setattr(bodies, "CLIENT_TIMEOUT_S", 0)
+    app = frontend.route(host := await frontend.host())
+    bodies_heard = []
+    host.serve(lambda session, request, _: session.collect(request.id, b"", bodies_heard.append))
+    reader, writer = await frontend.raw(POST + b"Content-Length: 9000000\r\n\r\nhalf")
+    assert b" 408 " in await reader.readline()
+    writer.close()
+    await frontend.until(lambda: bodies_heard)
+    assert (bodies_heard, app.requests, app.usable[0].uploads) == ([None], 0, {})
 
 
 async def test_a_chunked_body_is_cut_off_at_the_limit(frontend):

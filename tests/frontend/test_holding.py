@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import msgspec
 
@@ -169,6 +170,23 @@ async def test_neither_side_of_a_link_talks_to_an_impostor(frontend):
         frontend.route(host)
         assert (await frontend.send()).status == 503
         assert host.requests == []
+
+
+async def test_demand_counts_what_is_held_or_lasts_and_not_a_passing_crowd(frontend):
+    reports = []
+    frontend.routing._channel = SimpleNamespace(send=reports.append)
+    app = frontend.route(host := await frontend.host(accepting=False))
+    answers = [frontend.send() for _ in range(40)]
+    await frontend.until(lambda: reports and reports[-1].requests == {"ns/app": 40})
+    assert reports[-1].held_s["ns/app"] > 0
+    host.announce(Accepting(True))
+    await frontend.until(lambda: not reports[-1].held_s)
+    assert reports[-1].requests == {"ns/app": 40}
+    host.answer_all()
+    await asyncio.gather(*answers)
+    await frontend.until(lambda: not reports[-1].requests)
+    app.peak, app.latency_s = 200, app.latency_s + 200 * 0.005
+    assert app.demand(elapsed_s=0.5) == 2
 
 
 async def test_slow_calls_go_to_the_least_loaded_instance_and_quick_ones_stay_together(frontend):

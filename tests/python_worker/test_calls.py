@@ -6,7 +6,7 @@ import pytest
 import pytest_asyncio
 
 from funcyard_core.values import Value
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk
+from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, End
 from funcyard_core.wire.worker import Failed
 from tests.support.python_worker import PREFIX, serving, until
 
@@ -162,7 +162,7 @@ async def test_a_function_sees_its_request_and_context(worker):
 
 
 @pytest.mark.parametrize("name", ["echo", "echo_async"])
-@pytest.mark.parametrize("size", [0, CHUNK_BYTES, CHUNK_BYTES + 1, 20 << 20])
+@pytest.mark.parametrize("size", [0, CHUNK_BYTES, CHUNK_BYTES + 1, WINDOW_BYTES + 1, 20 << 20])
 async def test_bodies_pass_unchanged(worker, name, size):
     body = random.Random(size).randbytes(size)
     answer = await worker.http(name, body)
@@ -173,10 +173,23 @@ async def test_bodies_pass_unchanged(worker, name, size):
 async def test_a_large_response_waits_for_credit_and_can_be_cancelled(worker):
     call = worker.begin("echo", bytes(4 * WINDOW_BYTES))
     await worker.next(call)
-    for _ in range(WINDOW_BYTES // CHUNK_BYTES):
-        assert isinstance((await worker.next(call))[0], Chunk)
+    size = 0
+    while size < WINDOW_BYTES:
+        message, blob = await worker.next(call)
+        assert isinstance(message, Chunk)
+        size += len(blob)
+    assert size == WINDOW_BYTES
     worker.channel.send(Cancel(call))
     assert isinstance((await worker.next(call))[0], Failed)
+
+
+@pytest.mark.parametrize("declared", [None, 3, 10**12])
+async def test_a_body_is_what_came_whatever_was_declared(worker, declared):
+    headers = {"content-length": str(declared)} if declared else {}
+    call = worker.begin("echo", b"ab", more=True, headers=headers)
+    worker.channel.send(Chunk(call), b"cd")
+    worker.channel.send(End(call))
+    assert (await worker.answer(call)).body == b"abcd"
 
 
 COOKIES = {

@@ -4,7 +4,7 @@ import json
 import pytest
 import pytest_asyncio
 
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, End
+from funcyard_core.wire.stream import WINDOW_BYTES, Cancel, Chunk, End
 from tests.support.python_worker import serving, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -95,10 +95,10 @@ async def test_an_event_arrives_as_written_and_a_hang_up_ends_the_stream(worker)
 
 
 async def test_a_slow_client_stalls_only_its_own_stream(worker):
-    call, most = worker.begin("endless"), 1 + WINDOW_BYTES // CHUNK_BYTES
-    await until(lambda: worker.unread(call) >= most)
+    call = worker.begin("endless")
+    await until(lambda: worker.unread_bytes(call) >= WINDOW_BYTES)
     assert (await worker.http("classic", b"other")).body == b"other"
-    assert worker.unread(call) == most
+    assert worker.unread_bytes(call) == WINDOW_BYTES
     worker.channel.send(Cancel(call))
     assert "cancelled" in (await worker.answer(call)).error
 

@@ -90,6 +90,9 @@ class PythonWorker:
     def unread(self, call_id):
         return self._inboxes[call_id].qsize()
 
+    def unread_bytes(self, call_id):
+        return sum(len(blob) for _, blob in self._inboxes[call_id]._queue)
+
     def begin(self, name, body=b"", *, more=False, headers=None, params=None, path="", **query):
         call_id = next(self._ids)
         url = f"http://localhost{path or f'/api/{name}'}"
@@ -135,7 +138,7 @@ class PythonWorker:
                     self.channel.send(Credit(call_id, len(blob)))
                 case End():
                     more = False
-            assert len(blob) <= CHUNK_BYTES
+            assert len(blob) <= (WINDOW_BYTES if isinstance(message, Chunk) else CHUNK_BYTES)
             parts.append(blob)
         answer.body = b"".join(parts)
         return answer

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from funcyard_core.wire import link, worker
 from funcyard_core.wire.channel import Channel
-from funcyard_core.wire.stream import Chunk
+from funcyard_core.wire.stream import Chunk, End
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
 
-class Recorder:
+class Recorder(asyncio.Transport):
     def __init__(self):
+        super().__init__()
         self.writes = []
         self.write = self.writes.append
 
@@ -36,12 +37,17 @@ def frame(text, blob=b""):
 
 
 @quick
-@given(st.lists(st.binary(max_size=40), max_size=8), st.lists(st.integers(1, 30), min_size=1))
+@given(
+    st.lists(st.tuples(st.sampled_from([Chunk, End]), st.binary(min_size=1, max_size=40))),
+    st.lists(st.integers(1, 60), min_size=1),
+)
 def test_messages_survive_any_split(blobs, sizes):
+    sent = [(kind(index), blob) for index, (kind, blob) in enumerate(blobs)]
+
     async def run():
         sender, _, wire = connected()
-        for index, blob in enumerate(blobs):
-            sender.send(Chunk(index), blob)
+        for message, blob in sent:
+            sender.send(message, blob)
         sender.flush()
         data = frame(b"") + b"".join(wire.writes)
         receiver, heard, _ = connected()
@@ -51,7 +57,12 @@ def test_messages_survive_any_split(blobs, sizes):
             data = data[size:]
         return heard
 
-    assert asyncio.run(run()) == [(Chunk(index), blob) for index, blob in enumerate(blobs)]
+    whole = []
+    for message, blob in asyncio.run(run()):
+        if whole and type(message) is Chunk and whole[-1][0] == message:
+            blob = whole.pop()[1] + blob
+        whole.append((message, bytes(blob)))
+    assert whole == sent
 
 
 @quick

@@ -6,11 +6,14 @@ write: system calls and wake-ups, not parsing, are what a small request costs.
 """
 
 import asyncio
+import socket
 import struct
 from collections.abc import Callable
 from typing import Any, cast
 
 import msgspec
+
+from funcyard_core.wire.stream import WINDOW_BYTES, Chunk, Piece
 
 HEARTBEAT_S = 1.0
 MAX_MESSAGE_BYTES = 16 << 20
@@ -21,7 +24,8 @@ _LARGE_BYTES = 32 << 10  # from here on, a copy costs more than a vectored write
 _LENGTHS = struct.Struct("<II")
 _encode = msgspec.json.Encoder().encode
 
-Receiver = Callable[[Any, bytes], None]
+# A message and its blob: bytes, but a Piece for a Chunk.
+Receiver = Callable[[Any, Any], None]
 
 
 class Channel(asyncio.Protocol):
@@ -49,13 +53,13 @@ class Channel(asyncio.Protocol):
         self._silence_s = silence_s
         self._heartbeat: asyncio.TimerHandle | None = None
         self._transport: asyncio.Transport | None = None
-        self._outgoing: list[bytes] = []
+        self._outgoing: list[Piece] = []
         # The start of a frame or, if `_waiting` is its message, of its blob.
-        self._partial: list[bytes | memoryview] = []
+        self._partial: list[Piece] = []
         self._waiting: Any = None
         self._missing = 0
 
-    def send(self, message: msgspec.Struct, blob: bytes = b"") -> None:
+    def send(self, message: msgspec.Struct, blob: Piece = b"") -> None:
         """Queue a message. After the connection has ended this does nothing."""
         text = _encode(message)
         if not self._outgoing:
@@ -105,6 +109,9 @@ class Channel(asyncio.Protocol):
         if self.closed.done():
             transport.close()
             return
+        if (link := transport.get_extra_info("socket")) and link.family == socket.AF_UNIX:
+            # TCP's buffer grows by itself. This one would make a large body take many turns.
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WINDOW_BYTES)
         self.flush()
         if self._silence_s is not None:
             self._heartbeat = self._loop.call_later(HEARTBEAT_S, self._beat, self._silence_s)
@@ -115,7 +122,7 @@ class Channel(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self.silent_s = 0
         try:
-            if self._partial:
+            if self._missing:
                 self._continue(data)
             else:
                 self._deliver(data, 0)
@@ -123,17 +130,21 @@ class Channel(asyncio.Protocol):
             self.abort(f"protocol error: {error}")
 
     def _continue(self, data: bytes) -> None:
-        """Joining only once all has come copies a large blob once."""
+        """Joining only once all has come copies a large blob once. A chunk is not joined at all."""
         pieces, missing, message = self._partial, self._missing, self._waiting
-        if len(data) < missing:
-            pieces.append(data)
-            self._missing -= len(data)
+        self._missing = max(0, missing - len(data))
+        if self.closed.done():
             return
-        self._partial, self._waiting = [], None
-        if message is None:
-            self._deliver(b"".join((*pieces, data)), 0)
+        if type(message) is Chunk:
+            self.receive(message, _piece(data, 0, min(missing, len(data))))
+        elif self._missing:
+            pieces.append(data)
+        elif message is None:
+            data, missing = b"".join((*pieces, data)), 0
         else:
             self.receive(message, b"".join((*pieces, memoryview(data)[:missing])))
+        if not self._missing:
+            self._partial, self._waiting = [], None
             self._deliver(data, missing)
 
     def _deliver(self, data: bytes, start: int) -> None:
@@ -147,13 +158,20 @@ class Channel(asyncio.Protocol):
                 if end - start > self.max_frame_bytes or text_bytes > MAX_MESSAGE_BYTES:
                     raise ProtocolError(f"a frame of {end - start} bytes is over the limit")
             if end > size:
+                self._missing = end - size
                 if text_start < blob_start <= size:
                     self._waiting, start = self._decode(data[text_start:blob_start]), blob_start
-                self._partial.append(memoryview(data)[start:])
-                self._missing = end - size
+                if type(self._waiting) is not Chunk:
+                    self._partial.append(memoryview(data)[start:])
+                elif start < size:
+                    self.receive(self._waiting, _piece(data, start, size))
                 return
             if text_bytes:
-                self.receive(self._decode(data[text_start:blob_start]), data[blob_start:end])
+                message = self._decode(data[text_start:blob_start])
+                if blob_bytes > _LARGE_BYTES and type(message) is Chunk:
+                    self.receive(message, _piece(data, blob_start, end))
+                else:
+                    self.receive(message, data[blob_start:end])
             start = end
 
     def _beat(self, silence_s: int) -> None:
@@ -175,6 +193,11 @@ class Channel(asyncio.Protocol):
         if self._heartbeat is not None:
             self._heartbeat.cancel()
         return True
+
+
+def _piece(data: bytes, start: int, end: int) -> Piece:
+    """A view saves a copy, but keeps all of `data` alive."""
+    return memoryview(data)[start:end] if 2 * (end - start) > len(data) else data[start:end]
 
 
 class ProtocolError(Exception):

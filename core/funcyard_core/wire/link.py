@@ -4,12 +4,12 @@ from typing import Annotated
 
 import msgspec
 
-from funcyard_core.wire.stream import Cancel, Chunk, Credit, End, Message
+from funcyard_core.wire.stream import WINDOW_BYTES, Cancel, Chunk, Credit, End, Message
 
 SILENCE_S = 15
-# Names and values together, each way. Even fully escaped they fit a frame, beside a chunk.
+# Names and values together, each way. Even fully escaped they fit a frame, beside a first part.
 MAX_HEADER_BYTES = 64 << 10
-MAX_FRAME_BYTES = 1 << 20
+MAX_FRAME_BYTES = 2 * WINDOW_BYTES
 
 
 class Greeting(Message, tag="greeting"):

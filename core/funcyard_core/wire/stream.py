@@ -2,15 +2,19 @@
 
 The first part of a body rides in the blob of its request or response, which then sets `more`.
 Chunks follow, then End. A sender may have WINDOW_BYTES of chunks unacknowledged; the receiver
-returns Credit as it consumes them. So a slow client stalls its own call and nothing else, and the
-host passes these messages on without buffering.
+returns Credit for each CREDIT_BYTES that it has consumed, or sooner. So a slow client stalls its
+own call and nothing else, and the host passes these messages on without buffering. Where one chunk
+ends and the next begins means nothing, so chunks may be split on their way.
 """
 
 from msgspec import Struct
 
-WINDOW_BYTES = 512 << 10
-# The most that a first part or a chunk may hold.
-CHUNK_BYTES = 128 << 10
+WINDOW_BYTES = 1 << 20
+CREDIT_BYTES = WINDOW_BYTES // 2
+# The most that a first part may hold.
+CHUNK_BYTES = 256 << 10
+
+Piece = bytes | memoryview
 
 
 class Message(Struct, array_like=True, gc=False):

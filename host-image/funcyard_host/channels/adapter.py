@@ -51,7 +51,7 @@ class Call:
             self._window += message.bytes
             self._credited.set()
             return
-        self._upload.put_nowait(blob if isinstance(message, Chunk) else message)
+        self._upload.put_nowait(bytes(blob) if isinstance(message, Chunk) else message)
         if isinstance(message, Cancel) and not self.cancelled.done():
             self.cancelled.set_result(None)
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
 from funcyard_core.wire import link
@@ -108,8 +110,7 @@ class HttpCall(Call):
                 return  # as with a small request, the function runs on
             self.abandoned = True
         if self.worker is not None:
-            message.id = self.id
-            self.worker.send(message, blob)
+            self.worker.send(replace(message, id=self.id), blob)
         elif self.for_worker is not None:
             self.for_worker.append((message, blob))
 

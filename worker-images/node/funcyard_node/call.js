@@ -2,8 +2,8 @@
 // One call's side of the socket: its body coming in, and its answer going out, each within the
 // window of funcyard_core.wire.stream.
 
-const WINDOW_BYTES = 512 << 10;
-const CHUNK_BYTES = 128 << 10;
+const WINDOW_BYTES = 1 << 20;
+const CHUNK_BYTES = 256 << 10;
 const MAX_ERROR_LENGTH = 32 << 10;
 
 /** @typedef {import("./channel").Data} Data */

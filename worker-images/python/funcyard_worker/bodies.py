@@ -4,29 +4,61 @@ All of this runs on the event loop.
 """
 
 import asyncio
+import io
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-WINDOW_BYTES = 512 << 10
-CHUNK_BYTES = 128 << 10
+WINDOW_BYTES = 1 << 20
+CREDIT_BYTES = WINDOW_BYTES // 2
+CHUNK_BYTES = 256 << 10
+_MAX_RESERVED_BYTES = 128 << 20
 
 Send = Callable[[tuple[Any, ...], bytes], None]
 
 
-class Upload:
-    """The rest of a request's body. The host sends more only as this is read."""
-
+class _Receiver:
     def __init__(self, call_id: int, send: Send) -> None:
         self._id = call_id
         self._send = send
+        self._owed = 0
+
+    def _consumed(self, size: int) -> None:
+        self._owed += size
+        if self._owed >= CREDIT_BYTES:
+            self._send(("credit", self._id, self._owed), b"")
+            self._owed = 0
+
+
+class WholeUpload(_Receiver):
+    """A request's body, gathered in the very object that the function will get."""
+
+    def __init__(self, call_id: int, send: Send, first: bytes, length: int) -> None:
+        super().__init__(call_id, send)
+        # Growing would copy it. Large blocks get their pages only as they are written.
+        self._body = io.BytesIO(bytes(min(length, _MAX_RESERVED_BYTES)))
+        self._body.write(first)
+
+    def add(self, chunk: bytes | memoryview) -> None:
+        self._consumed(self._body.write(chunk))
+
+    def take(self) -> bytes:
+        self._body.truncate()
+        return self._body.getvalue()
+
+
+class Upload(_Receiver):
+    """The rest of a request's body. The host sends more only as this is read."""
+
+    def __init__(self, call_id: int, send: Send) -> None:
+        super().__init__(call_id, send)
         self._chunks: deque[bytes] = deque()
         self._ended = False
         self._changed = asyncio.Event()
 
-    def add(self, chunk: bytes) -> None:
+    def add(self, chunk: bytes | memoryview) -> None:
         if chunk:
-            self._chunks.append(chunk)
+            self._chunks.append(bytes(chunk))
             self._changed.set()
 
     def end(self) -> None:
@@ -41,7 +73,7 @@ class Upload:
             self._changed.clear()
             await self._changed.wait()
         chunk = self._chunks.popleft()
-        self._send(("credit", self._id, len(chunk)), b"")
+        self._consumed(len(chunk))
         return chunk
 
 
@@ -58,12 +90,12 @@ class Download:
         self._window += size
         self._credited.set()
 
-    async def write(self, data: bytes, start: int = 0) -> None:
-        view: Any = memoryview(data)  # its slices are joined to the frames without another copy
-        for offset in range(start, len(data), CHUNK_BYTES):
-            chunk = view[offset : offset + CHUNK_BYTES]
-            while self._window < len(chunk):
+    async def write(self, data: bytes) -> None:
+        rest: Any = memoryview(data)
+        while rest:
+            while not self._window:
                 self._credited.clear()
                 await self._credited.wait()
+            chunk, rest = rest[: self._window], rest[self._window :]
             self._window -= len(chunk)
             self._send(("chunk", self._id), chunk)

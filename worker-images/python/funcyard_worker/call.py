@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from funcyard_worker.bodies import Download, Upload
+    from funcyard_worker.bodies import Download, Upload, WholeUpload
     from funcyard_worker.function import Function
 
 # Whom a log line belongs to: a call's id and its function's name.
@@ -20,6 +20,7 @@ class Call:
     # Most calls never set these, and a class default costs them nothing.
     task: asyncio.Task[None] | None = None
     upload: Upload | None = None
+    gathering: WholeUpload | None = None
     download: Download | None = None
     cancelled = False
     job: Callable[[], None] | None = None

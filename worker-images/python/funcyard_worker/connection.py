@@ -14,11 +14,13 @@ from json.encoder import encode_basestring as _quote
 from typing import Any
 
 from funcyard_worker import imports
+from funcyard_worker.bodies import WINDOW_BYTES
 from funcyard_worker.outbox import Headers, Outbox, Slots
 from funcyard_worker.worker import Worker
 
 _LENGTHS = struct.Struct("<II")
-_READ_BYTES = 1 << 20
+_READ_BYTES = WINDOW_BYTES + (64 << 10)  # any chunk fits
+_IOV_MAX = 1024
 _EXIT_S = 5
 
 _pack = _LENGTHS.pack
@@ -65,7 +67,9 @@ class SocketOutbox(Outbox):
 
     def _write(self, batch: list[Any]) -> None:
         with contextlib.suppress(OSError):  # the reader learns that the host has gone
-            self._connection.sendall(b"".join(batch))
+            sent = self._connection.sendmsg(batch[:_IOV_MAX])
+            if sent < sum(map(len, batch)):
+                self._connection.sendall(b"".join(batch)[sent:])
 
 
 class _Reader:
@@ -104,15 +108,16 @@ class _Reader:
                 break
             if text_bytes:
                 message = _scan(str(data[text_start:blob_start], "utf-8"), 0)[0]
-                receivers[message[0]](
-                    message, data[blob_start:end].tobytes() if blob_bytes else b""
-                )
+                blob: Any = data[blob_start:end] if blob_bytes else b""
+                if blob_bytes and message[0] != "chunk":  # whose receiver makes the one copy
+                    blob = blob.tobytes()
+                receivers[message[0]](message, blob)
             start = end
         # What has come of the next frame goes to the front of a buffer that can hold all of it.
         self._filled, self._needed = size - start, end - start
         if len(data) != (capacity := max(self._needed, _READ_BYTES)):
             self._buffer = memoryview(bytearray(capacity))
-        if self._filled:
+        if self._filled and (start or self._buffer is not data):
             self._buffer[: self._filled] = data[start:size]
 
     async def _exit(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from funcyard_worker import context, errors, imports, logs, streaming
 from funcyard_worker.app import App, load_app
-from funcyard_worker.bodies import CHUNK_BYTES, Download, Upload
+from funcyard_worker.bodies import CHUNK_BYTES, WINDOW_BYTES, Download, Upload, WholeUpload
 from funcyard_worker.call import Call, origin
 from funcyard_worker.function import Function, Results
 from funcyard_worker.outbox import Outbox
@@ -99,6 +99,7 @@ class Worker:
         elif threads:
             logs.emit(logs.WARNING, "PYTHON_THREADPOOL_THREAD_COUNT is not a positive number.")
         gc.freeze()  # modules live for good, so full collections need not walk them
+        bytes(8 << 20)  # see `funcyard_core.service.tune_process`
         self._send(("loaded", self._app.metadata, "", ""))
 
     def _invoke(self, message: Message, blob: bytes) -> None:
@@ -115,11 +116,12 @@ class Worker:
             self._refuse(message)
             return
         call = self._calls[message[1]] = Call(message[1], function, message[9], message, blob)
+        if message[8] and not function.streams:
+            length = int(message[5].get("content-length", 0))
+            call.gathering = WholeUpload(call.id, self._send, blob, length)
+            return
         if message[8]:
             call.upload = Upload(call.id, self._send)
-            if not function.streams:
-                self._spawn(call, self._collect(call, call.upload))
-                return
         self._start(call)
 
     def _refuse(self, message: Message) -> None:
@@ -127,11 +129,14 @@ class Worker:
         self._send(("failed", message[1], error, ""))
 
     def _chunk(self, message: Message, blob: bytes) -> None:
-        if (call := self._calls.get(message[1])) and call.upload:
-            call.upload.add(blob)
+        if (call := self._calls.get(message[1])) and (upload := call.gathering or call.upload):
+            upload.add(blob)
 
     def _end(self, message: Message, _: bytes) -> None:
-        if (call := self._calls.get(message[1])) and call.upload:
+        if (call := self._calls.get(message[1])) and call.gathering:
+            call.blob, call.gathering = call.gathering.take(), None
+            self._start(call)
+        elif call and call.upload:
             call.upload.end()
 
     def _credit(self, message: Message, _: bytes) -> None:
@@ -146,6 +151,8 @@ class Worker:
         if call.task:
             call.task.add_done_callback(lambda _: self._abandon(call))
             call.task.cancel()
+        elif call.gathering:
+            self._abandon(call)
         else:
             with contextlib.suppress(ValueError, RuntimeError, IndexError):  # a thread has taken it
                 self._pool.waiting.remove(call)
@@ -184,14 +191,6 @@ class Worker:
         call.task.add_done_callback(done)
         self._tasks.add(call.task)  # it may outlive its call, and the loop does not hold it
 
-    async def _collect(self, call: Call, upload: Upload) -> None:
-        parts = [call.blob]
-        while chunk := await upload.read():
-            parts.append(chunk)
-        call.blob, call.task = b"".join(parts), None
-        self._start(call)
-        self.end_batch()
-
     def _run(self, call: Call) -> None:
         if call.job:
             call.job()
@@ -228,7 +227,13 @@ class Worker:
             sized = [header for header in headers if header[0].lower() != "content-length"]
             sized.append(("content-length", str(len(body))))
             head = ("result", call.id, slots, status, sized, True)
-            self.loop.call_soon_threadsafe(self._begin_download, call, head, outputs, body)
+            if len(body) > WINDOW_BYTES:
+                self.loop.call_soon_threadsafe(self._begin_download, call, head, outputs, body)
+                return
+            self.outbox.send(head, outputs)
+            self.outbox.send(("chunk", call.id), body)
+            self._forget(call)
+            self.outbox.send(("end", call.id))
             return
         if logs.unfinished:
             logs.finish_lines(call.id)
@@ -240,8 +245,8 @@ class Worker:
     ) -> None:
         async def download() -> None:
             call.download = Download(call.id, self._send)
-            self._send(head, outputs + body[:CHUNK_BYTES])
-            await call.download.write(body, CHUNK_BYTES)
+            self._send(head, outputs)
+            await call.download.write(body)
             self._finish(call, ("end", call.id))
 
         if call.cancelled:
