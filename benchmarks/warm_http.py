@@ -142,11 +142,20 @@ def _hosts(server: Server) -> list[psutil.Process]:
     return [each for each in server.processes() if each.cmdline()[1:] == ["-m", "funcyard_host"]]
 
 
+def _wait_until_idle(server: Server) -> None:
+    for _ in range(120):
+        before_s = server.cpu_s()
+        time.sleep(0.5)
+        if server.cpu_s() - before_s < 0.05:
+            return
+
+
 def _warm_up(scenario: Scenario, server: Server) -> None:
-    """Until funcyard has scaled out, since starting instances is no part of warm HTTP."""
+    """Until funcyard has scaled out: instances that are starting would slow both sides."""
     for _ in range(10):
         before = _hosts(server)
         scenario.load(server, 4)
+        _wait_until_idle(server)
         if _hosts(server) == before:
             return
 

@@ -24,6 +24,7 @@ SPREAD_S = 10
 # The most that a request should expect to wait for the sake of a larger batch.
 PACK_S = 0.02
 SHORT_CALL_S = 0.002  # longer calls gain too little from a batch
+BATCH_SHARE = 0.5  # of an instance's load: what one batch of longer calls may be
 
 _load = attrgetter("load")
 
@@ -93,18 +94,23 @@ class App:
     def take(self) -> Link | None:
         """Count a request on a link, unless it must wait its turn.
 
-        It goes to the least loaded link, except that very short calls stay together: a batch on a
-        busy instance costs a fraction of what its calls would cost apart. So it follows the last
-        one if little is ahead of it there, or if that one's batch is still small and unsent.
+        It goes to the least loaded link, unless it can follow the last one at little cost: a batch
+        on a busy instance takes a fraction of the CPU that its calls would take apart.
         """
         usable = self.usable
         if not usable or self.held:
             return None
-        link, service_s = self._last if self.service_s < SHORT_CALL_S else None, self.service_s
-        if not (link and link.usable and (link.channel.queued or link.load) * service_s < PACK_S):
+        link = self._last
+        if not (link and link.usable and self._may_follow(link)):
             link = self._last = min(usable, key=_load)
         link.load += 1
         return link
+
+    def _may_follow(self, link: Link) -> bool:
+        batch = link.channel.queued
+        if self.service_s < SHORT_CALL_S:
+            return (batch or link.load) * self.service_s < PACK_S
+        return 0 < batch < link.load * BATCH_SHARE
 
     async def hold(self, size_bytes: int) -> Link:
         """Wait for what `take` could not give."""

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from funcyard_core.controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
 from funcyard_core.controller.driver import Instance, Problem, Shape
 from funcyard_core.controller.snapshot import InstancePhase
@@ -66,6 +68,7 @@ class Member:
         self._connect_by_s = self.since_s + max(FIND_S, context.options.start_timeout_s - age_s)
         self._load_by_s = self._left_s = self._forced_s = self._delete_s = math.inf
         self._heard_s = self.since_s
+        self._heard_from: Host | None = None
         self.observe(instance)
         self._seen = False  # by the driver
 
@@ -151,7 +154,15 @@ class Member:
         self._load_by_s = self._context.now() + self._context.options.load_timeout_s
 
     def hear(self, report: HostReport) -> None:
-        self.report = report
+        before, self.report = self.report, report
+        if (
+            self._heard_from is self.host
+            and before is not None
+            and before.http_calls
+            and report == msgspec.structs.replace(before, http_calls=report.http_calls)
+        ):
+            return  # a busy app is reviewed each second anyway, and has many hosts to report
+        self._heard_from = self.host
         if report.phase == "ready":
             self.ready_s = min(self.ready_s, self._context.now())
         elif self.instance.app is not None and self._load_by_s == math.inf:

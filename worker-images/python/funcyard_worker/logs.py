@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TextIO
 
@@ -68,6 +68,42 @@ class _Handler(logging.Handler):
 
 
 handler = _Handler()
+
+
+def _skip_records() -> None:
+    """A record costs as much as a whole call, and is for nothing if `handler` alone would see it."""
+    logger_class = logging.Logger
+    log, root, only_ours = logger_class._log, logging.root, [handler]
+
+    def hooks() -> tuple[object, ...]:
+        """Where tools such as Sentry and OpenTelemetry listen in."""
+        factory = logging.getLogRecordFactory()
+        return logger_class.makeRecord, logger_class.handle, logger_class.callHandlers, factory
+
+    untouched = hooks()
+
+    def is_unseen(logger: Any) -> bool:
+        if type(logger) not in (logger_class, logging.RootLogger) or logger.filters:
+            return False
+        while logger is not root:
+            if logger is None or logger.handlers or not logger.propagate:
+                return False
+            logger = logger.parent
+        plain = not (handler.filters or handler.formatter or handler.level)
+        return plain and root.handlers == only_ours and hooks() == untouched
+
+    def log_directly(logger: Any, level: int, msg: Any, args: Any, *more: Any, **named: Any) -> None:
+        if not (more or named) and type(msg) is str and is_unseen(logger):
+            try:
+                if len(args) != 1 or not isinstance(args[0], Mapping):
+                    return emit(min(level // 10, CRITICAL), msg % args if args else msg)
+            except Exception:
+                pass  # for `logging` to report
+        if len(more) < 4:
+            named["stacklevel"] = named.get("stacklevel", 1) + 1  # past this frame
+        return log(logger, level, msg, args, *more, **named)
+
+    logger_class._log = log_directly  # type: ignore[method-assign,assignment]
 
 
 class _Lines(io.TextIOBase):
@@ -176,3 +212,4 @@ def capture(outbox: Outbox, least_level: int) -> None:
     stderr: TextIO = _Lines(2, "<stderr>")  # type: ignore[assignment]
     sys.stdout, sys.stderr = stdout, stderr
     _follow_threads()
+    _skip_records()
