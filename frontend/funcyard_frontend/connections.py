@@ -31,7 +31,6 @@ _TOO_LARGE = (
 
 
 class Connection(ExpressConnection):
-    ahead = 0
     body: StreamReader | None = None
     head_bytes = 0
 
@@ -48,10 +47,6 @@ class Connection(ExpressConnection):
             super().data_received(data)
             if body.total_bytes > before:  # and so not trailers, which are headers too
                 self.ahead = 0
-
-    def served(self) -> None:
-        if not self._messages:
-            self.ahead = 0
 
     def weight(self) -> int:
         """Roughly its memory. The parser keeps each header as bytes and as text."""

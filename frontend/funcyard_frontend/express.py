@@ -40,6 +40,8 @@ class ExpressConnection(web.RequestHandler):
     exchange: Exchange | None = None
     """Under way here, or waiting for `Proxy.handle` to take it."""
     upload: Upload | None = None
+    ahead = 0
+    """Bytes read of requests that have not begun."""
     _in_flight = False
 
     def connection_made(self, transport: Any) -> None:
@@ -65,9 +67,6 @@ class ExpressConnection(web.RequestHandler):
     def resume_reading(self, resume_parser: bool = True) -> None:
         if self._reading_paused:  # aiohttp runs its parser at every read of a body, paused or not
             super().resume_reading(resume_parser)
-
-    def served(self) -> None:
-        """A request was answered here, and so never reached aiohttp's task."""
 
     def _begin(self) -> None:
         head, payload = self._messages[0]
@@ -120,9 +119,10 @@ class ExpressConnection(web.RequestHandler):
         if self._parser is not None:
             self._parser.message_consumed()
         self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
-        self.served()
         if self._messages:
             self._wake()
+        else:
+            self.ahead = 0
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

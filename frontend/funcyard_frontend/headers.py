@@ -56,9 +56,8 @@ class RequestHeaders:
     def read(self, raw: CIMultiDictProxy[str], peer: str) -> tuple[dict[str, str], str, str]:
         """The headers that a function sees, and the scheme and host that the client used."""
         trusted = bool(self._networks) and self._is_trusted(peer)
-        plain = self._plain
         try:
-            headers = {plain[name]: value for name, value in raw.items()}
+            headers = dict(zip(map(self._plain.__getitem__, raw), raw.values()))  # noqa: B905
             if len(headers) != len(raw):
                 headers = self._sift(raw, trusted)
         except KeyError:
