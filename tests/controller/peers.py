@@ -35,6 +35,9 @@ class Pipe(asyncio.Transport):
         self.paused = False
         asyncio.get_running_loop().call_soon(self.deliver)
 
+    def is_closing(self):
+        return self.closed
+
     def get_write_buffer_size(self):
         return 0
 

@@ -19,6 +19,9 @@ class Recorder(asyncio.Transport):
         self.writes = []
         self.write = self.writes.append
 
+    def is_closing(self):
+        return False
+
     def close(self):
         pass
 
@@ -84,6 +87,13 @@ async def test_one_turn_of_the_loop_is_one_write():
         channel.send(Chunk(index))
     await asyncio.sleep(0)
     assert len(wire.writes) == 1
+
+
+async def test_what_one_read_causes_is_one_write_without_a_further_turn():
+    onward, _, wire = connected()
+    channel = Channel(link.to_host, onward.send)
+    channel.data_received(frame(b'["end",1]') * 3)
+    assert wire.writes == [frame(b'["end",1]') * 3]
 
 
 async def test_an_oversized_frame_is_refused_from_its_header():

@@ -1,8 +1,9 @@
 """Framed, batched messages over a stream socket.
 
 A frame is two little-endian 32-bit lengths, a JSON message, then a blob of raw bytes. A frame
-with both lengths zero is a heartbeat. Everything sent in one turn of the event loop leaves in one
-write: system calls and wake-ups, not parsing, are what a small request costs.
+with both lengths zero is a heartbeat. Everything sent on account of one read, or else in one turn
+of the event loop, leaves in one write: system calls and wake-ups are what a small request costs.
+A process may use channels on only one thread.
 """
 
 import asyncio
@@ -23,6 +24,8 @@ MAX_GREETING_BYTES = 16 << 10
 _LARGE_BYTES = 32 << 10  # from here on, a copy costs more than a vectored write
 _LENGTHS = struct.Struct("<II")
 _encode = msgspec.json.Encoder().encode
+# While a read is being delivered: the channels to flush after it, which saves a turn of the loop.
+_reads: list[list["Channel"]] = []
 
 # A message and its blob: bytes, but a Piece for a Chunk.
 Receiver = Callable[[Any, Any], None]
@@ -63,18 +66,23 @@ class Channel(asyncio.Protocol):
         """Queue a message. After the connection has ended this does nothing."""
         text = _encode(message)
         if not self._outgoing:
-            self._loop.call_soon(self.flush)
+            if _reads:
+                _reads[-1].append(self)
+            else:
+                self._loop.call_soon(self.flush)
         self._outgoing += (_LENGTHS.pack(len(text), len(blob)), text, blob)
 
     def flush(self) -> None:
-        if self.closed.done():
-            self._outgoing.clear()
-        elif self._outgoing and self._transport is not None:
-            if max(map(len, self._outgoing)) < _LARGE_BYTES:
-                self._transport.write(b"".join(self._outgoing))
+        outgoing, transport = self._outgoing, self._transport
+        # A transport fails a turn before it says so, and uvloop's then raises on a write.
+        if self.closed.done() or (transport is not None and transport.is_closing()):
+            outgoing.clear()
+        elif outgoing and transport is not None:
+            if max(map(len, outgoing)) < _LARGE_BYTES:
+                transport.write(b"".join(outgoing))
             else:
-                self._transport.writelines([piece for piece in self._outgoing if piece])
-            self._outgoing.clear()
+                transport.writelines([piece for piece in outgoing if piece])
+            outgoing.clear()
 
     def close(self, reason: str = "closed by this side") -> None:
         """Send what is queued, then hang up."""
@@ -121,6 +129,7 @@ class Channel(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.silent_s = 0
+        _reads.append([])
         try:
             if self._missing:
                 self._continue(data)
@@ -128,6 +137,9 @@ class Channel(asyncio.Protocol):
                 self._deliver(data, 0)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ProtocolError) as error:
             self.abort(f"protocol error: {error}")
+        finally:
+            for channel in _reads.pop():
+                channel.flush()
 
     def _continue(self, data: bytes) -> None:
         """Joining only once all has come copies a large blob once. A chunk is not joined at all."""

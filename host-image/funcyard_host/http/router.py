@@ -28,6 +28,7 @@ class _Node(Generic[Target]):
     open: list[_Route[Target]] = field(default_factory=list)  # may match whatever follows
 
 
+_MAX_REMEMBERED = 1024
 _order = attrgetter("order")
 
 
@@ -37,6 +38,7 @@ class Router(Generic[Target]):
     def __init__(self, routes: Iterable[tuple[list[Segment], frozenset[str], Target]]) -> None:
         """Earlier routes win. No methods means all."""
         self._root = _Node[Target]()
+        self._without_values: dict[tuple[str, str], Target] = {}  # paths that have been found
         for order, (segments, methods, target) in enumerate(routes):
             self._add(_Route(order, methods, target, [], None), segments)
 
@@ -58,6 +60,15 @@ class Router(Generic[Target]):
         node.ending.append(route)
 
     def find(self, method: str, path: str) -> tuple[Target, dict[str, str]] | None:
+        if (method, path) in self._without_values:
+            return self._without_values[method, path], {}
+        found = self._search(method, path)
+        room = len(self._without_values) < _MAX_REMEMBERED and len(path) < 256
+        if found and not found[1] and room:
+            self._without_values[method, path] = found[0]
+        return found
+
+    def _search(self, method: str, path: str) -> tuple[Target, dict[str, str]] | None:
         parts = split_path(path)
         candidates: list[_Route[Target]] = []
         self._collect(self._root, parts, 0, candidates)

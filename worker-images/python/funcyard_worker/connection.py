@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import selectors
 import signal
 import socket
 import struct
@@ -73,8 +74,9 @@ class SocketOutbox(Outbox):
 
 
 class _Reader:
-    def __init__(self, connection: socket.socket, worker: Worker) -> None:
+    def __init__(self, connection: socket.socket, worker: Worker, selector: "_Selector") -> None:
         self._connection = connection
+        self._selector = selector
         self._worker = worker
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._filled = self._needed = 0
@@ -87,7 +89,7 @@ class _Reader:
         except OSError:
             size = 0
         if not size:
-            self._worker.loop.remove_reader(self._connection.fileno())
+            self._selector.unregister(self._connection)
             signal.alarm(_EXIT_S)  # the app's clean-up may hang
             self._closing = self._worker.loop.create_task(self._exit())
             return
@@ -128,6 +130,19 @@ class _Reader:
             os._exit(0)  # a normal exit would wait for the app's threads
 
 
+class _Selector(selectors.DefaultSelector):
+    """Reads the host's messages as the loop selects, so that their calls start in the same turn."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        others = []
+        for event in super().select(timeout):
+            if type(reader := event[0].data) is _Reader:
+                reader.read()
+            else:
+                others.append(event)
+        return others
+
+
 def serve(path: str) -> None:
     # A terminal's Ctrl-C reaches the whole process group, but the host decides when we end.
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -136,9 +151,9 @@ def serve(path: str) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _READ_BYTES)
     connection.connect(path)
     os.register_at_fork(after_in_child=connection.close)
-    loop = asyncio.new_event_loop()
-    worker = Worker(SocketOutbox(connection), loop)
-    loop.add_reader(connection.fileno(), _Reader(connection, worker).read)
+    selector = _Selector()
+    worker = Worker(SocketOutbox(connection), asyncio.SelectorEventLoop(selector))
+    selector.register(connection, selectors.EVENT_READ, _Reader(connection, worker, selector))
     worker.outbox.send(("hello", f"Python {sys.version.split()[0]}"))
     worker.outbox.flush()
     worker.run()
