@@ -114,6 +114,9 @@ SCENARIOS = {
             servers.funcyard, "python", {"runtime": {"stack": "python", "inProcess": True}}
         ),
     ),
+    "close": Scenario(
+        "A new connection for each request", _flat_out(Request(HELLO.path, {"Connection": "close"}))
+    ),
     "p50": Scenario("One connection", _flat_out(HELLO, 1), "p50_ms"),
     "p99": Scenario("Half the peer's top rate", _HalfThePeersRate(), "p99_ms"),
     "64kb": Scenario("Echo of 64 KB", _echo(64_000, 16), theirs=_peer("echo")),

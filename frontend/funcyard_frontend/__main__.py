@@ -36,9 +36,9 @@ def _listening_sockets(address: str) -> list[socket.socket]:
         port = int(os.environ.get("FUNCYARD_PORT", "8080"))
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         sockets = [socket.create_server((address, port), family=family)]
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # Connections inherit this, so the kernel drops a client that stops reading.
-        for listener in sockets:
+    for listener in sockets:  # connections inherit these
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel drops a client that stops reading
             listener.setsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT, CLIENT_TIMEOUT_S * 1000)
     return sockets
 

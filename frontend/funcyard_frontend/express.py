@@ -2,8 +2,9 @@
 
 aiohttp parses it, but would then spend twice as long on a task, a request and a response object.
 Here it is sent on, and answered, from the callbacks that read it and its answer, while aiohttp's
-own task sleeps. The request stays at the front of that task's queue, so anything unusual (no
-instance, a refusal, a streamed answer) just wakes the task, and `Proxy.handle` takes it from there.
+own task sleeps, or has yet to be made. The request stays at the front of that task's queue, so
+anything unusual (no instance, a refusal, a streamed answer) just wakes the task, and `Proxy.handle`
+takes it from there.
 """
 
 import time
@@ -45,7 +46,14 @@ class ExpressConnection(web.RequestHandler):
     _in_flight = False
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
+        """Unlike aiohttp's, this starts no task, and leaves socket options to the listener."""
+        assert self._manager is not None
+        self.transport = transport
+        self._manager.connection_made(self, transport)
+        self._keep_alive_from_now()
+        self._keepalive_handle = self._loop.call_later(
+            self._keepalive_timeout, self._process_keepalive
+        )
         self.peer = (transport.get_extra_info("peername") or [""])[0]
 
     def connection_lost(self, exc: BaseException | None) -> None:
@@ -61,19 +69,24 @@ class ExpressConnection(web.RequestHandler):
         self._waiter = waiter
         if self.upload is not None:
             self.upload.send()
-        elif self._messages and waiter and self.exchange is None and not waiter.done():
+        elif self._messages and self.exchange is None and self._is_asleep():
             self._begin()
 
     def resume_reading(self, resume_parser: bool = True) -> None:
         if self._reading_paused:  # aiohttp runs its parser at every read of a body, paused or not
             super().resume_reading(resume_parser)
 
+    def _is_asleep(self) -> bool:
+        if self._task_handler is None:
+            return self.transport is not None and not self.transport.is_closing()
+        return self._waiter is not None and not self._waiter.done()
+
     def _begin(self) -> None:
         head, payload = self._messages[0]
         if not (
             isinstance(head, RawRequestMessage)
-            and head.version == HttpVersion11
-            and not (head.should_close or head.upgrade or self._paused)
+            and (head.version == HttpVersion11 or head.should_close)
+            and not (head.upgrade or self._paused)
             and payload.is_eof()
             and payload.total_bytes <= CHUNK_BYTES
             and (exchange := self.proxy.open(head, self.peer))
@@ -109,24 +122,32 @@ class ExpressConnection(web.RequestHandler):
         if rest or not (start := _start_of_head(response.status, tuple(response.headers))):
             self._wake()
             return
+        if last := self._messages[0][0].should_close:  # type: ignore[union-attr]
+            start += b"Connection: close\r\n"
         date = _date(int(time.time()))
         transport.write(
             b"%bDate: %b\r\nContent-Length: %d\r\n\r\n%b" % (start, date, len(body), body)
         )
         self.exchange = None
         exchange.close(response.status)
+        if last:
+            transport.close()
+            return
         self._messages.popleft()
         if self._parser is not None:
             self._parser.message_consumed()
-        self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
+        self._keep_alive_from_now()
         if self._messages:
             self._wake()
         else:
             self.ahead = 0
 
     def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+        if self._is_asleep():
+            if self._waiter is None:
+                self._task_handler = self._loop.create_task(self.start())
+            else:
+                self._waiter.set_result(None)
 
     def _abandon(self) -> None:
         if (exchange := self.exchange) is not None:
@@ -139,8 +160,13 @@ class ExpressConnection(web.RequestHandler):
 
     def _process_keepalive(self) -> None:
         if self.exchange is not None:  # aiohttp takes its sleeping task for an idle client
-            self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
+            self._keep_alive_from_now()
         super()._process_keepalive()
+        if self._task_handler is None and self._keepalive_handle is None:
+            self.force_close()
+
+    def _keep_alive_from_now(self) -> None:
+        self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
 
 
 @lru_cache(maxsize=128)

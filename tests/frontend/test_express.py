@@ -8,6 +8,7 @@ import pytest
 from funcyard_core.wire.link import Refused, Response
 from funcyard_core.wire.stream import Cancel, Chunk, End
 from funcyard_frontend import proxy
+from funcyard_frontend.express import ExpressConnection
 
 TEXT = [("Content-Type", "text/plain")]
 
@@ -27,7 +28,9 @@ async def linked(frontend):
 
 async def test_both_ways_give_the_same_response(frontend, linked, monkeypatch):
     linked[1].answer_all(b"same", [*TEXT, ("Set-Cookie", "a=é"), ("Set-Cookie", "b=2")])
-    usual = await frontend.send("POST", data=b"x", headers=[("Connection", "close")])
+    with monkeypatch.context() as patch:
+        patch.setattr(ExpressConnection, "_begin", ExpressConnection._wake)
+        usual = await frontend.send("POST", data=b"x")
     monkeypatch.delattr(proxy, "_relay")
     express = await frontend.send("POST", data=b"x")
 
@@ -36,6 +39,28 @@ async def test_both_ways_give_the_same_response(frontend, linked, monkeypatch):
         return response.status, response.reason, headers, response.body, "Date" in response.headers
 
     assert facts(express) == facts(usual)
+
+
+@pytest.mark.parametrize(
+    "sent", [get(extra=b"Connection: close\r\n"), get().replace(b"1.1", b"1.0")]
+)
+async def test_a_connection_for_one_request_is_closed_after_it(frontend, linked, monkeypatch, sent):
+    linked[1].answer_all()
+    monkeypatch.delattr(proxy, "_relay")
+    reader, writer = await frontend.raw(sent)
+    head, _, body = (await reader.read()).partition(b"\r\n\r\n")
+    assert (head.split()[1], b"Connection: close" in head, body) == (b"200", True, b"ok")
+    writer.close()
+    await frontend.until(lambda: not frontend.server.connections)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HTT", get()])
+async def test_an_idle_connection_is_closed(frontend, linked, sent):
+    linked[1].answer_all()
+    frontend.server._options["keepalive_timeout"] = 0.05
+    reader, writer = await frontend.raw(sent)
+    assert (await reader.read()).endswith(b"ok") == (sent == get())
+    writer.close()
 
 
 @pytest.mark.parametrize("method, status", [("HEAD", 200), ("GET", 204), ("GET", 304)])

@@ -287,6 +287,46 @@ async def test_logs_and_prints_name_their_call_from_any_thread(worker):
     assert "nobody's" in worker.lines(0)
 
 
+LISTENERS = {
+    "handler": "logger.addHandler(Handler())",
+    "root handler": "logging.root.addHandler(Handler())",
+    "filter": "logger.addFilter(hear)",
+    "factory": "logging.setLogRecordFactory(lambda *a, **k: hear(logging.LogRecord(*a, **k)))",
+    "patch": "logging.Logger.callHandlers = lambda _, r: usual(logger, hear(r))",
+}
+LISTENING_APP = """
+import logging
+import azure.functions as func
+app = func.FunctionApp()
+logger, heard, usual = logging.getLogger("a.b"), [], logging.Logger.callHandlers
+def hear(record):
+    heard.append(record.funcName)
+    return record
+class Handler(logging.Handler):
+    emit = staticmethod(hear)
+def helper():
+    logger.warning("above", stacklevel=2)
+@app.route()
+def listen(req):
+    logger.info("%(a)s", {"a": "mapped"})
+    logger.info("%d", "no number")
+    exec(req.get_body(), globals())
+    logger.info("%s%%", 100)
+    helper()
+    return " ".join(heard)
+"""
+
+
+@pytest.mark.parametrize("listener", LISTENERS.values(), ids=list(LISTENERS))
+async def test_whatever_listens_to_logging_gets_true_records(tmp_path, listener):
+    async with serving(tmp_path, {"function_app.py": LISTENING_APP}) as worker:
+        answer = await worker.http("listen", listener.encode())
+        assert answer.outputs["$return"].data == b"listen listen"
+        first, *complaint, percent, above = worker.lines(answer.id)
+        assert (first, percent, above) == ("mapped", "100%", "above")
+        assert "Logging error" in complaint[0]
+
+
 async def test_a_log_storm_arrives_in_order_and_a_huge_line_is_cut(worker):
     *numbers, huge = worker.lines((await worker.http("storm")).id)
     assert numbers == [str(number) for number in range(20_000)]

@@ -71,7 +71,7 @@ handler = _Handler()
 
 
 def _skip_records() -> None:
-    """A record costs as much as a whole call, and is for nothing if `handler` alone would see it."""
+    """A record costs as much as a whole call, and is wasted if `handler` alone would see it."""
     logger_class = logging.Logger
     log, root, only_ours = logger_class._log, logging.root, [handler]
 
@@ -92,7 +92,9 @@ def _skip_records() -> None:
         plain = not (handler.filters or handler.formatter or handler.level)
         return plain and root.handlers == only_ours and hooks() == untouched
 
-    def log_directly(logger: Any, level: int, msg: Any, args: Any, *more: Any, **named: Any) -> None:
+    def log_directly(
+        logger: Any, level: int, msg: Any, args: Any, *more: Any, **named: Any
+    ) -> None:
         if not (more or named) and type(msg) is str and is_unseen(logger):
             try:
                 if len(args) != 1 or not isinstance(args[0], Mapping):
