@@ -1,11 +1,14 @@
 import asyncio
+import marshal
 import os
+import py_compile
+from pathlib import Path
 
 import pytest
 
 from funcyard_core.wire.stream import Cancel
 from funcyard_core.wire.worker import FunctionMetadata
-from tests.support.python_worker import until
+from tests.support.python_worker import until, write_files
 
 HEAD = "import azure.functions as func\napp = func.FunctionApp()\n"
 HTTP = [
@@ -124,6 +127,18 @@ async def test_the_v1_model(load, tmp_path):
     assert (await worker.http("my-out")).status == 201
     assert (await worker.http("silent")).outputs == {}
     assert "no $return binding" in (await worker.http("silent", value="x")).error
+
+
+@pytest.mark.parametrize("mode, word", [("CHECKED_HASH", b"pyc"), ("TIMESTAMP", b"old")])
+async def test_bytecode_is_used_if_it_is_checked_by_hash(load, tmp_path, mode, word):
+    module = write_files(tmp_path / "app", {"words.py": "WORD = 'old'"}) / "words.py"
+    cached = Path(
+        py_compile.compile(module, invalidation_mode=py_compile.PycInvalidationMode[mode])
+    )
+    header, code = cached.read_bytes()[:16], compile("WORD = 'pyc'", module, "exec")
+    cached.write_bytes(header + marshal.dumps(code))
+    worker = await load({"function_app.py": returning("WORD", "from words import WORD")})
+    assert (await worker.http("get")).body == word
 
 
 async def test_an_edit_of_the_same_size_and_second_is_seen(load, tmp_path, monkeypatch):

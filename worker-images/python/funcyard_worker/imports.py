@@ -51,10 +51,16 @@ class _FallbackFinder:
 
 
 class _SourceLoader(SourceFileLoader):
-    """Keeps no bytecode, whose check by size and whole seconds would miss a quick edit."""
+    """Takes only bytecode that is checked by hash, as `funcyard publish` packs it, and writes none.
+
+    The usual check, by size and whole seconds, would miss a quick edit.
+    """
 
     def path_stats(self, path: str) -> Mapping[str, Any]:
-        raise OSError
+        return {"mtime": -1, "size": -1}
+
+    def set_data(self, path: str, data: Any, *, _mode: int = 0) -> None:
+        pass
 
 
 def preload() -> None:
