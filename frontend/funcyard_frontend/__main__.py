@@ -13,8 +13,7 @@ from aiohttp.http import HttpProcessingError
 from funcyard_core import service
 from funcyard_core.tracing import start_tracing
 from funcyard_core.wire.link import MAX_HEADER_BYTES
-from funcyard_core.wire.stream import CHUNK_BYTES
-from funcyard_frontend.bodies import CLIENT_TIMEOUT_S
+from funcyard_frontend.bodies import CLIENT_TIMEOUT_S, READ_AHEAD_BYTES
 from funcyard_frontend.connections import Server
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_frontend.link import RESPONSE_TIMEOUT_S
@@ -57,7 +56,7 @@ async def serve(proxy: Proxy, sockets: list[socket.socket]) -> web.ServerRunner:
         keepalive_timeout=_KEEP_ALIVE_S,
         max_field_size=MAX_HEADER_BYTES,
         max_line_size=MAX_HEADER_BYTES // 4,
-        read_bufsize=CHUNK_BYTES,
+        read_bufsize=READ_AHEAD_BYTES // 4,
     )
     runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()

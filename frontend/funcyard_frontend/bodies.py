@@ -12,6 +12,8 @@ from funcyard_frontend.link import RESPONSE_TIMEOUT_S, Download, Link, no_respon
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
 
 CLIENT_TIMEOUT_S = 60
+# Of a body that nobody takes yet: aiohttp stops at half of this, after a read as large again.
+READ_AHEAD_BYTES = 512 << 10
 _HANG_UP_CHECK_S = 1
 _BROKEN_BODY = (web.RequestPayloadError, HttpProcessingError)
 

@@ -8,7 +8,6 @@ from aiohttp.http import RawRequestMessage
 
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import link as wire
-from funcyard_core.wire.stream import WINDOW_BYTES
 from funcyard_frontend import bodies
 from funcyard_frontend.exchange import Exchange
 from funcyard_frontend.express import ExpressConnection
@@ -133,7 +132,8 @@ async def _relay(
 async def _take_link(request: web.BaseRequest, exchange: Exchange) -> Link:
     if (link := exchange.app.take()) is None:
         size = _HELD_REQUEST_BYTES + exchange.header_bytes() + len(exchange.body)
-        link = exchange.link = await exchange.app.hold(size + exchange.request.more * WINDOW_BYTES)
+        size += exchange.request.more * bodies.READ_AHEAD_BYTES
+        link = exchange.link = await exchange.app.hold(size)
         if request.transport is None:
             raise client_gone()
     return link

@@ -127,7 +127,6 @@ class Log(Message, tag="log"):
 ToWorker = Load | Invoke | InvokeHttp | Chunk | End | Credit | Cancel
 FromWorker = Hello | Loaded | Result | Failed | Log | Chunk | End | Credit
 
-to_worker = msgspec.json.Decoder(ToWorker)
 from_worker = msgspec.json.Decoder(FromWorker)
 
 
