@@ -132,6 +132,11 @@ SCENARIOS = {
         theirs=_peer("wait"),
     ),
 }
+SCENARIOS["wait1"] = replace(
+    SCENARIOS["wait"],
+    title="The same, with `maximumInstances: 1`",
+    ours=partial(servers.funcyard, "python", {"scale": {"maximumInstances": 1}}),
+)
 HEADLINES = ("async", "def", "aiohttp")
 UNITS = {
     "per_cpu_second": "requests per CPU-second",

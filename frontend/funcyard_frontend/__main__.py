@@ -26,6 +26,8 @@ log = logging.getLogger("funcyard.frontend")
 # Longer than the 60 s of common load balancers. It also bounds the time to send headers.
 _KEEP_ALIVE_S = 75
 _BACKLOG = 4096
+# libuv accepts one connection a turn from each descriptor, and a busy FrontEnd's turns are long.
+_ACCEPTS_A_TURN = 8
 
 
 def _listening_sockets(address: str) -> list[socket.socket]:
@@ -61,7 +63,8 @@ async def serve(proxy: Proxy, sockets: list[socket.socket]) -> web.ServerRunner:
     runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     for listener in sockets:
-        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        for copy in (listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))):
+            await web.SockSite(runner, copy, backlog=_BACKLOG).start()
     return runner
 
 

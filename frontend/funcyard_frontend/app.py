@@ -24,7 +24,9 @@ SPREAD_S = 10
 # The most that a request should expect to wait for the sake of a larger batch.
 PACK_S = 0.02
 SHORT_CALL_S = 0.002  # longer calls gain too little from a batch
-BATCH_SHARE = 0.5  # of an instance's load: what one batch of longer calls may be
+# Unless many are under way already: then a batch may be this much of them, and of their time.
+DEEP_SHARE = 1 / 3
+DEEP_PACK_S = 0.1
 
 _load = attrgetter("load")
 
@@ -110,7 +112,7 @@ class App:
         batch = link.channel.queued
         if self.service_s < SHORT_CALL_S:
             return (batch or link.load) * self.service_s < PACK_S
-        return 0 < batch < link.load * BATCH_SHARE
+        return 0 < batch < min(link.load * DEEP_SHARE, DEEP_PACK_S / self.service_s)
 
     async def hold(self, size_bytes: int) -> Link:
         """Wait for what `take` could not give."""

@@ -2,6 +2,7 @@ import asyncio
 from types import SimpleNamespace
 
 import msgspec
+import pytest
 
 from funcyard_core.wire.control import Routes
 from funcyard_core.wire.link import Accepting, Refused
@@ -203,3 +204,15 @@ async def test_slow_calls_go_to_the_least_loaded_instance_and_quick_ones_stay_to
         for link in links:
             link.release()
             link.channel.flush()
+
+
+@pytest.mark.parametrize("service_s, added", [(0.003, [0, 8]), (1, [4, 4])])
+async def test_under_deep_load_calls_stay_together_unless_they_are_long(frontend, service_s, added):
+    app = frontend.route(await frontend.host(), await frontend.host())
+    await frontend.until(lambda: len(app.usable) == 2)
+    app.service_s = service_s
+    for link in app.usable:
+        link.load = 50
+    for _ in range(8):
+        app.take().channel.send(Cancel(0))
+    assert sorted(link.load - 50 for link in app.usable) == added
