@@ -121,6 +121,7 @@ SCENARIOS = {
     "p99": Scenario("Half the peer's top rate", _HalfThePeersRate(), "p99_ms"),
     "64kb": Scenario("Echo of 64 KB", _echo(64_000, 16), theirs=_peer("echo")),
     "1mb": Scenario("Echo of 1 MB", _echo(1_000_000, 8), theirs=_peer("echo")),
+    "5mb": Scenario("Echo of 5 MB", _echo(5_000_000, 8), theirs=_peer("echo")),
     "50mb": Scenario("Echo of 50 MB", _echo(50_000_000, 1), theirs=_peer("echo")),
     "beside": Scenario(
         "Small requests beside 50 MB echoes", _small_beside_large, "p99_ms", theirs=_peer("echo")
@@ -131,12 +132,14 @@ SCENARIOS = {
         "per_second",
         theirs=_peer("wait"),
     ),
+    "wait1": Scenario(
+        "The same, with `maximumInstances: 1`",
+        _flat_out(Request("/api/wait"), 1000),
+        "per_second",
+        ours=partial(servers.funcyard, "python", {"scale": {"maximumInstances": 1}}),
+        theirs=_peer("wait"),
+    ),
 }
-SCENARIOS["wait1"] = replace(
-    SCENARIOS["wait"],
-    title="The same, with `maximumInstances: 1`",
-    ours=partial(servers.funcyard, "python", {"scale": {"maximumInstances": 1}}),
-)
 HEADLINES = ("async", "def", "aiohttp")
 UNITS = {
     "per_cpu_second": "requests per CPU-second",
