@@ -6,7 +6,7 @@ NODE_READY := node_modules/.installed
 
 .PHONY: run test lint bench bench-cluster loadtest chaos kind generate setup constraints
 
-run: $(PYTHON_READY)
+run: setup # which brings Azurite, so that the first message need not wait for its install
 	$(BIN)/funcyard start examples/hello
 
 test: setup
