@@ -103,6 +103,18 @@ async def test_an_unreadable_queue_is_reported_and_never_taken_for_empty(world):
     assert world.says("FunctionsHealthy", "True")
 
 
+async def test_a_poll_that_hangs_stops_scale_in_before_it_times_out(world):
+    scale = {"idle_seconds": 2, "always_ready_instances": 2}
+    source = world.queues[world.app(functions=[queue()], scale=scale), "work"]
+    await world.until(lambda: len(world.of(phase="ready")) == 2)
+    await asyncio.sleep(10)
+    source.state = "hung"
+    await asyncio.sleep(4)
+    world.app(scale={"idle_seconds": 2})
+    await asyncio.sleep(60)
+    assert len(world.of(phase="ready")) == 2
+
+
 async def test_a_fault_that_changes_its_cause_is_announced_again(world):
     source = world.queues[world.app(functions=[queue()]), "work"]
     source.state = "hung"

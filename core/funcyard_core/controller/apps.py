@@ -136,11 +136,11 @@ class AppState:
         duty = self.timers.duty(self._context.wall() + self.timer_lead_s)
         if not duty and any(member.event_calls for member in live):
             duty = "calls are running"
-        unknown = ""
+        unknown, now_s = "", self._context.now()
         if not frontends.known and (serving is None or serving.http_functions):
             unknown = "the FrontEnds have not reported"
         for name, watch in watches.items():
-            if watch.backlog is None:
+            if watch.backlog is None or (self.watcher and self.watcher.is_overdue(name, now_s)):
                 unknown = f"the source of {name} has not been read"
             if watch.blind:
                 duty = duty or f"the controller cannot watch the source of {name}"

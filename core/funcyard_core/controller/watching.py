@@ -18,6 +18,7 @@ from funcyard_core.wire.control import FunctionInfo
 POLL_S = 1.25  # leaves a placeholder time to load the app within 2 s of a message
 BEAT_S = POLL_S / 5  # polls keep to this beat, since a process pays for each time that it wakes
 POLL_TIMEOUT_S = 20
+OVERDUE_S = 2  # while a poll takes longer, the last reading is too old to scale in on
 BLIND_S = 10  # a source that stays unreadable this long is left to an instance, which may reach it
 MAX_WATCHED = 200
 
@@ -43,6 +44,7 @@ class Watcher:
         functions = [f for f in release.runnable if trigger_type(f) not in (HTTP, TIMER, WARMUP)]
         self.watches = {function.name: Watch() for function in functions}
         self._changed = changed
+        self._asked_s: dict[str, float] = {}  # by function, while a poll is under way
         self._name = f"{app.namespace}/{app.name}"
         for function in functions[MAX_WATCHED:]:
             error = f"Only {MAX_WATCHED} event sources are watched for one app. Split the app."
@@ -59,6 +61,9 @@ class Watcher:
                 check_address=context.driver.check_address,
             )
             self._task = context.spawn(self._watch_all(functions[:MAX_WATCHED], source))
+
+    def is_overdue(self, function: str, now_s: float) -> bool:
+        return now_s - self._asked_s.get(function, now_s) > OVERDUE_S
 
     def close(self) -> None:
         if self._task is not None:
@@ -83,7 +88,7 @@ class Watcher:
         await asyncio.sleep(random.uniform(0, POLL_S))
         try:
             while True:
-                began_s = loop.time()
+                began_s = self._asked_s[function.name] = loop.time()
                 try:
                     trigger = trigger or registry.open_trigger(
                         function.name, function.trigger, source
@@ -96,6 +101,7 @@ class Watcher:
                     failures += 1
                     blind = trigger is None or loop.time() - read_s >= BLIND_S
                     watch = Watch(error=self._explain(error, failures), blind=blind)
+                del self._asked_s[function.name]
                 if watch != self.watches[function.name]:
                     self.watches[function.name] = watch
                     self._changed()
