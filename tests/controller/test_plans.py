@@ -225,12 +225,18 @@ async def test_sleeping_apps_cost_no_writes_and_no_work_for_a_wake(world, monkey
     assert assessed == {apps[50]}
 
 
-async def test_a_restart_keeps_the_order_in_which_requests_came(world):
+async def three_apps_at_one_instance(world, busy_s):
+    """The second has it, for a request that lasts so long."""
     world.plan(maximum_burst=1)
     keys = [world.app(name, scale={"idle_seconds": 5}) for name in "abc"]
     await world.asleep(*keys)
-    world.request(keys[1], 12)
+    world.request(keys[1], busy_s)
     await world.until(lambda: world.of(keys[1]))
+    return keys
+
+
+async def test_a_restart_keeps_the_order_in_which_requests_came(world):
+    keys = await three_apps_at_one_instance(world, busy_s=12)
     [first] = world.request(keys[2])
     await asyncio.sleep(2)
     [second] = world.request(keys[0])
@@ -240,11 +246,7 @@ async def test_a_restart_keeps_the_order_in_which_requests_came(world):
 
 
 async def test_a_broken_revision_does_not_use_up_its_apps_turn(world):
-    world.plan(maximum_burst=1)
-    keys = [world.app(name, scale={"idle_seconds": 5}) for name in "abc"]
-    await world.asleep(*keys)
-    world.request(keys[1], 1)
-    await world.until(lambda: world.of(keys[1]))
+    keys = await three_apps_at_one_instance(world, busy_s=1)
     world.app("a", settings={"BROKEN": "1"})
     [first] = world.request(keys[0])
     await asyncio.sleep(1)
