@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from funcyard_cli.local.state import AppState
 from funcyard_core.controller.driver import Problem
 from funcyard_core.errors import AppConfigError
 from funcyard_core.resources import Runtime
+from funcyard_host.channels.command import make_runnable
 from tests.support.local import write_files
 
 STACKS = {
@@ -154,3 +156,15 @@ def test_stored_state_is_private_and_versioned(tmp_path, monkeypatch):
         state.path.write_text(text)
         with pytest.raises(AppConfigError, match=message):
             AppState(app)
+
+
+@pytest.mark.parametrize("start", [b"#!/bin/sh\n", b"\x7fELF"])
+def test_a_handler_changes_by_its_content_and_not_by_being_made_runnable(tmp_path, start):
+    handler = write_files(tmp_path, {"handler": start}) / "handler"
+    first = code_files.edition(tmp_path)
+    make_runnable(handler)
+    write_files(tmp_path, {"written-by-a-call": "data"})
+    os.mkfifo(tmp_path / "pipe")
+    assert code_files.edition(tmp_path) == first
+    handler.write_bytes(start + b"more")
+    assert code_files.edition(tmp_path) != first

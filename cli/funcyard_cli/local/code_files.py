@@ -17,6 +17,8 @@ _NAMES = {
     "requirements.txt",
     "worker.config.json",
 }
+# A script, ELF, and Mach-O for one processor or several.
+_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 # The last two are Azurite's, when someone runs it in the app's folder.
 _SKIPPED = {"__pycache__", "node_modules", "__blobstorage__", "__queuestorage__"}
 
@@ -24,9 +26,16 @@ _SKIPPED = {"__pycache__", "node_modules", "__blobstorage__", "__queuestorage__"
 def is_code(path: Path) -> bool:
     if path.name.startswith("."):  # editors keep their lock and swap files so
         return False
-    # A compiled custom handler has no suffix.
-    executable = not path.suffix and os.access(path, os.X_OK)
-    return path.suffix in _SUFFIXES or path.name in _NAMES or executable
+    return path.suffix in _SUFFIXES or path.name in _NAMES or _is_program(path)
+
+
+def _is_program(path: Path) -> bool:
+    """Such as a custom handler. Its mode cannot tell, since the host sets that as it starts it."""
+    if path.suffix or not os.path.isfile(path):
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(4).startswith(_PROGRAM_STARTS)
+    return False
 
 
 def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
