@@ -2,7 +2,10 @@
 
 import asyncio
 
+import pytest
+
 from funcyard_core.controller.driver import Problem
+from funcyard_core.controller.options import Options
 from tests.controller.peers import http, queue
 
 
@@ -181,9 +184,11 @@ async def test_a_silent_host_is_replaced(world):
     assert "HostLost" in dict(world.events)
 
 
-async def test_a_restarted_host_gets_its_app_again(world):
+@pytest.mark.parametrize("age_s", [0, 2 * Options.load_timeout_s])
+async def test_a_restarted_host_gets_its_app_again(world, age_s):
     world.app(scale={"always_ready_instances": 1})
     await world.ready()
+    await asyncio.sleep(age_s)
     [pod] = world.of()
     world.crash_host(pod, for_s=10)
     await world.until(lambda: world.of(phase="ready") == [pod])

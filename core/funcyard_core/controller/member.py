@@ -165,6 +165,7 @@ class Member:
         self._heard_from = self.host
         if report.phase == "ready":
             self.ready_s = min(self.ready_s, self._context.now())
+            self._load_by_s = math.inf  # a host that restarts has as long again
         elif self.instance.app is not None and self._load_by_s == math.inf:
             self._load_by_s = self._context.now() + self._context.options.load_timeout_s
         self.changed()
