@@ -27,6 +27,7 @@ class Slot:
         directory.mkdir(parents=True, exist_ok=True)
         self._orders = self._open("orders")
         self._events = self._open("events")
+        os.write(self._orders, b"hello\n")
         asyncio.get_running_loop().add_reader(self._events, self._read_events)
 
     def _open(self, name: str) -> int:
@@ -89,6 +90,8 @@ class Slot:
         # Each line is one short write, and a pipe holds no more than this, so lines come whole.
         for line in os.read(self._events, 1 << 16).decode(errors="replace").splitlines():
             match line.split():
+                case ["attached"]:
+                    self._attached.set()
                 case ["ready"]:
                     self._attached.set()
                     self._ended(137)  # a new launcher: the container was killed, worker and all

@@ -6,7 +6,7 @@
 #
 # FUNCYARD_SLOT is a directory shared with the host, which writes the script `start` there and
 # sends a run's number down the pipe `orders`. The pipe `events` answers with "ready",
-# "started RUN PID" and "exited RUN STATUS".
+# "started RUN PID" and "exited RUN STATUS". A new host sends "hello", and is answered "attached".
 # FUNCYARD_WORKER_DIRECTORY, if set, holds a worker that speaks FunctionRpc.
 slot=${FUNCYARD_SLOT:?}
 mkdir -p "$slot"
@@ -28,16 +28,24 @@ run_worker() {
 }
 
 end_worker() {
+    # An empty file means that it is only starting.
+    while [ -f "$slot/pid" ] && [ ! -s "$slot/pid" ] && kill -0 $! 2>/dev/null; do sleep 0.01; done
     [ ! -f "$slot/pid" ] || kill -KILL "$(cat "$slot/pid")" 2>/dev/null
     wait
+    rm -f "$slot/pid"
 }
 
 serve_host() {
     : >"$slot/attached"
     echo ready >&4
-    while read -r run; do # ends when the host does
+    while read -r run; do # ends when the host does, unless the next has opened the pipe by then
         end_worker
-        run_worker "$@" &
+        if [ "$run" = hello ]; then
+            echo attached >&4
+        else
+            : >"$slot/pid"
+            run_worker "$@" &
+        fi
     done
     end_worker
     rm -f "$slot/attached"
