@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol
 from funcyard_core.errors import AppConfigError
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
+from funcyard_core.wire.channel import PROTOCOL_ERROR
 from funcyard_core.wire.stream import Cancel, End
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.channels.select import select_connector
@@ -24,6 +25,8 @@ START_TIMEOUT_S = 120
 LOAD_TIMEOUT_S = 600  # it may be installing dependencies
 CANCEL_GRACE_S = 2
 STOP_GRACE_S = 5
+# A dying process closes its socket before it has an exit status: well before, under a CPU limit.
+_DYING_S = 2
 # This many crashes within the window restart at once; more of them back off.
 FREE_CRASHES = 3
 CRASH_WINDOW_S = 60
@@ -206,12 +209,13 @@ class Worker:
         """End the process and fail its calls. Returns the best account of what happened."""
         self._serving = False
         self._changed()
-        if self.channel is not None:
-            self.channel.abort(reason)
+        if (channel := self.channel) is not None:
             self.channel = None
-        # A dying process closes its socket a moment before it has an exit status.
-        if not self._condemned:
-            await asyncio.wait([self.slot.exited], timeout=0.1)
+            lost = channel.closed.done() and not channel.closed.result().startswith(PROTOCOL_ERROR)
+            channel.abort(reason)
+            # Only then does its exit status say more: a worker that we hang up on exits with 0.
+            if lost and not self._condemned:
+                await asyncio.wait([self.slot.exited], timeout=_DYING_S)
         exited = self.slot.exited.done()
         status = await self.slot.clear()
         if self._condemned:

@@ -54,6 +54,10 @@ def kill(req):
 def gil(req):
     re.match("(a*)*b", "a" * 100)
 
+@app.route(route="linger")
+def linger(req):
+    os.execv("/bin/sh", ["sh", "-c", "sleep 0.3; exit 4"])  # which closes the socket
+
 @app.route(route="garbage")
 def garbage(req):
     for fd in range(3, 30):
@@ -141,7 +145,7 @@ def test_each_fault_costs_one_restart_of_one_worker(start):
     before = serving_pids(run)
     assert "functionTimeout" in run.get("/api/sleep").text
     assert serving_pids(run) == before
-    faults = {"exit": "status 3", "kill": "memory", "gil": "functionTimeout", "garbage": "worker"}
+    faults = {"exit": "status 3", "kill": "memory", "gil": "functionTimeout", "garbage": "protocol"}
     for count, (fault, explanation) in enumerate(faults.items(), 1):
         reply = run.get(f"/api/{fault}")
         assert reply.status == 500
@@ -173,6 +177,26 @@ def test_a_killed_host_comes_back_with_its_app(start):
     os.kill(run.pids("host")[0], signal.SIGKILL)
     run.wait(lambda: (reply := run.get("/api/pid")).status == 200 and reply.text not in before)
     assert not serving_pids(run) & before
+
+
+def test_a_host_that_is_back_before_its_launcher_misses_it_gets_a_worker(start_app):
+    with start_app({"function_app.py": APP}) as run:
+        before = run.get("/api/pid").text
+        [launcher], [host] = run.pids("worker-0"), run.pids("host")
+        group = os.getpgid(launcher)
+        os.killpg(group, signal.SIGSTOP)  # as by a container's CPU limit
+        try:
+            os.kill(host, signal.SIGKILL)
+            run.wait(lambda: run.instances(phase="loading"), "the new host")
+        finally:
+            os.killpg(group, signal.SIGCONT)
+        reply = run.get("/api/pid", timeout_s=30)
+        assert (reply.status, reply.text != before, restarts(run)) == (200, True, 1)
+
+
+def test_a_worker_that_is_slow_to_die_is_still_explained(start_app):
+    with start_app({"function_app.py": APP}) as run:
+        assert "exited with status 4" in run.get("/api/linger").text
 
 
 def test_a_worker_that_cannot_be_started_is_tried_again(start_app):

@@ -20,6 +20,7 @@ HEARTBEAT_S = 1.0
 MAX_MESSAGE_BYTES = 16 << 20
 # All that a peer may make us buffer before it has proved who it is.
 MAX_GREETING_BYTES = 16 << 10
+PROTOCOL_ERROR = "protocol error"  # begins the reason when we hang up on a peer for its messages
 
 _LARGE_BYTES = 32 << 10  # from here on, a copy costs more than a vectored write
 _LENGTHS = struct.Struct("<II")
@@ -136,7 +137,7 @@ class Channel(asyncio.Protocol):
             else:
                 self._deliver(data, 0)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ProtocolError) as error:
-            self.abort(f"protocol error: {error}")
+            self.abort(f"{PROTOCOL_ERROR}: {error}")
         finally:
             for channel in _reads.pop():
                 channel.flush()

@@ -11,6 +11,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from funcyard_core.service import spawn
+from funcyard_core.wire.channel import PROTOCOL_ERROR
 from funcyard_core.wire.worker import MAX_FRAME_BYTES
 from funcyard_host.channels.functionrpc.messages import METHOD, SERVICE, rpc
 
@@ -65,7 +66,7 @@ class Stream:
                 if kind := message.WhichOneof("content"):
                     self._heard(kind, getattr(message, kind))
         except DecodeError:
-            reason = "protocol error: it sent a message that is not FunctionRpc"
+            reason = f"{PROTOCOL_ERROR}: it sent a message that is not FunctionRpc"
         finally:
             writing.cancel()
             self._ended(reason)
