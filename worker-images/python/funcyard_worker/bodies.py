@@ -5,6 +5,7 @@ All of this runs on the event loop.
 
 import asyncio
 import io
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ WINDOW_BYTES = 1 << 20
 CREDIT_BYTES = WINDOW_BYTES // 2
 CHUNK_BYTES = 256 << 10
 _MAX_RESERVED_BYTES = 128 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 
 Send = Callable[[tuple[Any, ...], bytes], None]
 
@@ -30,13 +32,26 @@ class _Receiver:
             self._owed = 0
 
 
+def _reserve(size: int) -> bytes:
+    block = bytes(size)
+    if size >= 2 * _HUGE_PAGE_BYTES and sys.platform == "linux":
+        import ctypes
+        import mmap
+
+        # Faulting small pages in, one by one, is half of what a large body costs this process.
+        skipped = -id(block) % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(id(block) + skipped), ctypes.c_size_t(size - skipped)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
+    return block
+
+
 class WholeUpload(_Receiver):
     """A request's body, gathered in the very object that the function will get."""
 
     def __init__(self, call_id: int, send: Send, first: bytes, length: int) -> None:
         super().__init__(call_id, send)
         # Growing would copy it. Large blocks get their pages only as they are written.
-        self._body = io.BytesIO(bytes(min(length, _MAX_RESERVED_BYTES)))
+        self._body = io.BytesIO(_reserve(min(length, _MAX_RESERVED_BYTES)))
         self._body.write(first)
 
     def add(self, chunk: bytes | memoryview) -> None:
