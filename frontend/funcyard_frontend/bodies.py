@@ -6,7 +6,14 @@ from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from funcyard_core.wire import link as wire
-from funcyard_core.wire.stream import CHUNK_BYTES, CREDIT_BYTES, WINDOW_BYTES, Chunk, Credit, End
+from funcyard_core.wire.stream import (
+    CREDIT_BYTES,
+    FIRST_PART_BYTES,
+    WINDOW_BYTES,
+    Chunk,
+    Credit,
+    End,
+)
 from funcyard_frontend.headers import drop_framing
 from funcyard_frontend.link import RESPONSE_TIMEOUT_S, Download, Link, no_response
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
@@ -36,10 +43,10 @@ async def read_start(request: web.BaseRequest, limit: int) -> tuple[bytes, bool]
             if request.headers.get("Expect", "").lower() == "100-continue":
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 request.writer.output_size = 0  # or aiohttp takes the response as begun
-            if length is not None and length <= CHUNK_BYTES:
+            if length is not None and length <= FIRST_PART_BYTES:
                 async with asyncio.timeout(CLIENT_TIMEOUT_S):
                     return await content.readexactly(length), False
-        body = b"" if (length or 0) > CHUNK_BYTES else content.read_nowait(CHUNK_BYTES)
+        body = b"" if (length or 0) > FIRST_PART_BYTES else content.read_nowait(FIRST_PART_BYTES)
     except (OSError, EOFError, *_BROKEN_BODY) as error:
         raise _refusal(error) from None
     if len(body) > limit:

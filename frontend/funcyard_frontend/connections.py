@@ -12,7 +12,7 @@ from typing import Any
 from aiohttp import StreamReader, web
 from aiohttp.http import RawRequestMessage
 
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES
+from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES
 from funcyard_frontend.app import App
 from funcyard_frontend.bodies import READ_AHEAD_BYTES
 from funcyard_frontend.express import ExpressConnection
@@ -53,7 +53,7 @@ class Connection(ExpressConnection):
         """Roughly its memory. The parser keeps each header as bytes and as text."""
         size = _IDLE_BYTES + 2 * (self.ahead + self.head_bytes)
         if self._request_in_progress and (body := self.body) is not None:
-            size += min(body.total_bytes, CHUNK_BYTES if body.at_eof() else READ_AHEAD_BYTES)
+            size += min(body.total_bytes, FIRST_PART_BYTES if body.at_eof() else READ_AHEAD_BYTES)
         if self.transport is not None and (unsent := self.transport.get_write_buffer_size()):
             size += unsent + WINDOW_BYTES
         return size

@@ -18,7 +18,7 @@ from aiohttp.http import SERVER_SOFTWARE, RawRequestMessage
 from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 
-from funcyard_core.wire.stream import CHUNK_BYTES
+from funcyard_core.wire.stream import FIRST_PART_BYTES
 from funcyard_frontend.bodies import Upload
 from funcyard_frontend.exchange import Exchange
 from funcyard_frontend.headers import drop_framing
@@ -88,7 +88,7 @@ class ExpressConnection(web.RequestHandler):
             and (head.version == HttpVersion11 or head.should_close)
             and not (head.upgrade or self._paused)
             and payload.is_eof()
-            and payload.total_bytes <= CHUNK_BYTES
+            and payload.total_bytes <= FIRST_PART_BYTES
             and (exchange := self.proxy.open(head, self.peer))
         ):
             self._wake()

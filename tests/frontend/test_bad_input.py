@@ -4,7 +4,7 @@ import pytest
 from multidict import CIMultiDict
 
 from funcyard_core.wire.link import Response
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk
+from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES, Cancel, Chunk
 from funcyard_frontend import bodies
 from funcyard_frontend.headers import RequestHeaders
 
@@ -86,7 +86,7 @@ async def test_a_host_that_ignores_the_window_loses_its_link(frontend):
     [(session, request, _)] = host.requests
     session.send(Response(request.id, 200, [], True))
     for _ in range(200):
-        session.send(Chunk(request.id), b"x" * CHUNK_BYTES)
+        session.send(Chunk(request.id), b"x" * FIRST_PART_BYTES)
     await session.channel.wait_closed()
     writer.close()
 

@@ -6,7 +6,7 @@ import pytest
 import pytest_asyncio
 
 from funcyard_core.values import Value
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, End
+from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES, Cancel, Chunk, End
 from funcyard_core.wire.worker import Failed
 from tests.support.python_worker import PREFIX, serving, until
 
@@ -162,12 +162,14 @@ async def test_a_function_sees_its_request_and_context(worker):
 
 
 @pytest.mark.parametrize("name", ["echo", "echo_async"])
-@pytest.mark.parametrize("size", [0, CHUNK_BYTES, CHUNK_BYTES + 1, WINDOW_BYTES + 1, 20 << 20])
+@pytest.mark.parametrize(
+    "size", [0, FIRST_PART_BYTES, FIRST_PART_BYTES + 1, WINDOW_BYTES + 1, 20 << 20]
+)
 async def test_bodies_pass_unchanged(worker, name, size):
     body = random.Random(size).randbytes(size)
     answer = await worker.http(name, body)
     assert (answer.status, answer.body == body) == (200, True)
-    assert size <= CHUNK_BYTES or ("content-length", str(size)) in answer.headers
+    assert size <= FIRST_PART_BYTES or ("content-length", str(size)) in answer.headers
 
 
 async def test_a_large_response_waits_for_credit_and_can_be_cancelled(worker):

@@ -16,7 +16,7 @@ from pathlib import Path
 import funcyard_worker
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Channel
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Chunk, Credit, End
+from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES, Chunk, Credit, End
 
 MAIN = Path(funcyard_worker.__file__).with_name("__main__.py")
 PREFIX = "00000000-0000-4000-8000-"
@@ -105,14 +105,14 @@ class PythonWorker:
         return call_id
 
     async def http(self, name, body=b"", **options):
-        more = len(body) > CHUNK_BYTES
-        call_id = self.begin(name, body[:CHUNK_BYTES], more=more, **options)
+        more = len(body) > FIRST_PART_BYTES
+        call_id = self.begin(name, body[:FIRST_PART_BYTES], more=more, **options)
         window = WINDOW_BYTES
-        for start in range(CHUNK_BYTES, len(body), CHUNK_BYTES):
-            while window < CHUNK_BYTES:
+        for start in range(FIRST_PART_BYTES, len(body), FIRST_PART_BYTES):
+            while window < FIRST_PART_BYTES:
                 window += (await self.next(call_id))[0].bytes
-            window -= CHUNK_BYTES
-            self.channel.send(Chunk(call_id), body[start : start + CHUNK_BYTES])
+            window -= FIRST_PART_BYTES
+            self.channel.send(Chunk(call_id), body[start : start + FIRST_PART_BYTES])
         if more:
             self.channel.send(End(call_id))
         return await self.answer(call_id)
@@ -138,7 +138,7 @@ class PythonWorker:
                     self.channel.send(Credit(call_id, len(blob)))
                 case End():
                     more = False
-            assert len(blob) <= (WINDOW_BYTES if isinstance(message, Chunk) else CHUNK_BYTES)
+            assert len(blob) <= (WINDOW_BYTES if isinstance(message, Chunk) else FIRST_PART_BYTES)
             parts.append(blob)
         answer.body = b"".join(parts)
         return answer

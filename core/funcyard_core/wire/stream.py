@@ -11,8 +11,7 @@ from msgspec import Struct
 
 WINDOW_BYTES = 1 << 20
 CREDIT_BYTES = WINDOW_BYTES // 2
-# The most that a first part may hold.
-CHUNK_BYTES = 256 << 10
+FIRST_PART_BYTES = 256 << 10
 
 Piece = bytes | memoryview
 

@@ -12,7 +12,7 @@ from funcyard_core.service import spawn
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, Credit, End
+from funcyard_core.wire.stream import WINDOW_BYTES, Cancel, Chunk, Credit, End
 from funcyard_host import expressions
 from funcyard_host.http.session import Headers
 from funcyard_host.slot import Slot
@@ -94,7 +94,7 @@ class Call:
                 while self._window <= 0:
                     self._credited.clear()
                     await self._credited.wait()
-                piece = part[start : start + min(CHUNK_BYTES, self._window)]
+                piece = part[start : start + self._window]
                 start += len(piece)
                 self._window -= len(piece)
                 self._reply(Chunk(self.id), piece)

@@ -10,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from funcyard_core.wire.link import MAX_HEADER_BYTES
-from funcyard_core.wire.stream import CHUNK_BYTES
+from funcyard_core.wire.stream import FIRST_PART_BYTES
 from funcyard_host.channels.adapter import Call, CallFailed
 from funcyard_host.http.session import Headers
 
@@ -106,7 +106,7 @@ def response_headers(response: aiohttp.ClientResponse) -> Headers:
 def is_small(response: aiohttp.ClientResponse) -> bool:
     """Whether the body is better read whole than streamed."""
     length = response.content_length
-    return response.content.is_eof() or (length is not None and length <= CHUNK_BYTES)
+    return response.content.is_eof() or (length is not None and length <= FIRST_PART_BYTES)
 
 
 async def parts(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

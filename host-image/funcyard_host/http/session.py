@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from funcyard_core.wire import link as wire
 from funcyard_core.wire.channel import MAX_GREETING_BYTES, Channel, ProtocolError
-from funcyard_core.wire.stream import CHUNK_BYTES, WINDOW_BYTES, Cancel, Chunk, Credit, End
+from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES, Cancel, Chunk, Credit, End
 
 _GREETING_TIMEOUT_S = 5
 
@@ -38,12 +38,12 @@ class Session:
         self.channel.closed.add_done_callback(self._closed)
 
     def respond(self, request_id: int, status: int, headers: Headers, body: bytes = b"") -> None:
-        if len(body) <= CHUNK_BYTES:
+        if len(body) <= FIRST_PART_BYTES:
             self.send(wire.Response(request_id, status, headers), body)
             return
         headers = [(name, value) for name, value in headers if name.lower() != "content-length"]
         headers.append(("Content-Length", str(len(body))))
-        self.send(wire.Response(request_id, status, headers, True), body[:CHUNK_BYTES])
+        self.send(wire.Response(request_id, status, headers, True), body[:FIRST_PART_BYTES])
         if not self.channel.closed.done():
             self.streams[request_id] = sender = _Sender(self, body)
             sender.from_frontend(Credit(request_id, WINDOW_BYTES), b"")
@@ -78,16 +78,14 @@ class Session:
 class _Sender:
     def __init__(self, session: Session, body: bytes) -> None:
         self._session = session
-        self._body = body
-        self._sent = self._allowed = CHUNK_BYTES
+        self._body = memoryview(body)
+        self._sent = FIRST_PART_BYTES
 
     def from_frontend(self, message: Any, blob: bytes) -> None:
         session, size = self._session, len(self._body)
         if isinstance(message, Credit):
-            self._allowed += message.bytes
-            while self._sent < min(self._allowed, size):
-                start, self._sent = self._sent, min(self._sent + CHUNK_BYTES, self._allowed)
-                session.send(Chunk(message.id), self._body[start : self._sent])
+            start, self._sent = self._sent, self._sent + message.bytes
+            session.send(Chunk(message.id), self._body[start : self._sent])
             if self._sent >= size:
                 session.send(End(message.id))
         if self._sent >= size or isinstance(message, Cancel):

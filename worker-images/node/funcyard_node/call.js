@@ -3,7 +3,6 @@
 // window of funcyard_core.wire.stream.
 
 const WINDOW_BYTES = 1 << 20;
-const CHUNK_BYTES = 256 << 10;
 const MAX_ERROR_LENGTH = 32 << 10;
 
 /** @typedef {import("./channel").Data} Data */
@@ -136,7 +135,7 @@ class Call {
           await new Promise((resolve) => (this.#wake = () => resolve(undefined)));
           continue;
         }
-        const piece = bytes.subarray(start, start + Math.min(CHUNK_BYTES, this.#window));
+        const piece = bytes.subarray(start, start + this.#window);
         this.channel.send(["chunk", this.id], [piece]);
         this.#window -= piece.length;
         start += piece.length;
@@ -167,4 +166,4 @@ function describe(error) {
   return [`${error.name}: ${error.message}`, `${error.stack ?? ""}${cause}`];
 }
 
-module.exports = { Call, CHUNK_BYTES, describe };
+module.exports = { Call, describe };

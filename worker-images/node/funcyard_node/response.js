@@ -6,9 +6,9 @@
 
 const { validateHeaderName, validateHeaderValue } = require("node:http");
 const { setImmediate: nextTurn } = require("node:timers/promises");
-const { CHUNK_BYTES } = require("./call");
 const { toOutput } = require("./typed-data");
 
+const FIRST_PART_BYTES = 256 << 10; // as in funcyard_core.wire.stream
 const NO_BODY_STATUSES = new Set([204, 205, 304]);
 const SAME_SITE = new Map([
   ["lax", "Lax"],
@@ -87,7 +87,7 @@ async function readBody(answer, reader, call, streaming) {
     const next = read();
     // A body that ends at once, as most do, still goes in one message.
     const ready = !streaming || (await Promise.race([next.then(() => true), nextTurn(false)]));
-    if (streaming && (!ready || size > CHUNK_BYTES)) {
+    if (streaming && (!ready || size > FIRST_PART_BYTES)) {
       early = next;
       return { ...answer, body: Buffer.concat(parts), rest };
     }

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from funcyard_worker.bodies import CHUNK_BYTES, Download, Send
+from funcyard_worker.bodies import FIRST_PART_BYTES, Download, Send
 from funcyard_worker.call import Call
 from funcyard_worker.function import STREAMING_EXTENSION
 from funcyard_worker.pool import Pool
@@ -78,7 +78,7 @@ class _Exchange:
                 self._start()
             return
         body = bytes(event.get("body", b""))
-        if self._head and not event.get("more_body") and len(body) <= CHUNK_BYTES:
+        if self._head and not event.get("more_body") and len(body) <= FIRST_PART_BYTES:
             self._finish((*self._head, False), self.outputs[1] + body)
             return
         self._start()

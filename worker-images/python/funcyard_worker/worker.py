@@ -11,7 +11,7 @@ from typing import Any
 
 from funcyard_worker import context, errors, imports, logs, streaming
 from funcyard_worker.app import App, load_app
-from funcyard_worker.bodies import CHUNK_BYTES, WINDOW_BYTES, Download, Upload, WholeUpload
+from funcyard_worker.bodies import FIRST_PART_BYTES, WINDOW_BYTES, Download, Upload, WholeUpload
 from funcyard_worker.call import Call, origin
 from funcyard_worker.function import Function, Results
 from funcyard_worker.outbox import Outbox
@@ -223,7 +223,7 @@ class Worker:
 
     def _succeed(self, call: Call, results: Results) -> None:
         slots, outputs, status, headers, body = results
-        if len(body) > CHUNK_BYTES:
+        if len(body) > FIRST_PART_BYTES:
             sized = [header for header in headers if header[0].lower() != "content-length"]
             sized.append(("content-length", str(len(body))))
             head = ("result", call.id, slots, status, sized, True)
