@@ -49,6 +49,21 @@ class Connection(ExpressConnection):
             if body.total_bytes > before:  # and so not trailers, which are headers too
                 self.ahead = 0
 
+    def connection_lost(self, exc: BaseException | None) -> None:
+        task = self._task_handler
+        super().connection_lost(exc)
+        if task is None:
+            self._let_go()
+        else:
+            task.add_done_callback(self._let_go)
+
+    def _let_go(self, _: object = None) -> None:
+        """Bodies refer back to us and to their errors, and cycles are collected only rarely."""
+        if self.body is not None and (error := self.body.exception()) is not None:
+            error.__traceback__ = None
+        self.body = None
+        self._messages.clear()
+
     def weight(self) -> int:
         """Roughly its memory. The parser keeps each header as bytes and as text."""
         size = _IDLE_BYTES + 2 * (self.ahead + self.head_bytes)

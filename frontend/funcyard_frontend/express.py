@@ -106,7 +106,7 @@ class ExpressConnection(web.RequestHandler):
                 exchange.send(link)
                 return
         except Refusal as refusal:
-            self._in_flight, exchange.outcome = False, refusal
+            self._in_flight, exchange.outcome = False, refusal.with_traceback(None)
         self._wake()
 
     def _answered(self, exchange: Exchange) -> None:

@@ -64,6 +64,7 @@ class Proxy:
             status = response.status
         except Refusal as refusal:
             response, status = refusal.response(), refusal.status
+            refusal.__traceback__ = None  # a cycle, which would keep the body until a collection
         finally:
             exchange.close(status)
         if self.closing:

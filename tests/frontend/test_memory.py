@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import socket
 
 import pytest
@@ -48,3 +49,43 @@ async def test_slow_readers_lose_their_connections_and_another_apps_keep_theirs(
         await frontend.until(lambda: apps["crowded"].statuses.total() >= 5)
         assert (apps["other"].requests, apps["other"].statuses.total()) == (1, 0)
         assert apps["crowded"].requests > 0
+
+
+def post(length, sent):
+    return b"POST / HTTP/1.1\r\nHost: app\r\nContent-Length: %d\r\n\r\n%b" % (length, b"x" * sent)
+
+
+def bytes_in_cycles():
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    gc.collect()
+    gc.set_debug(0)
+    held = {id(each): each for each in gc.get_referents(*gc.garbage) if type(each) is bytes}
+    gc.garbage.clear()
+    return sum(map(len, held.values()))
+
+
+@pytest.mark.parametrize("fate", ["too large", "unavailable", "lost", "hung up", "pipelined"])
+@pytest.mark.parametrize("length, sent", [(100_000, 100_000), (200_000, 100_000), (9**7, 200_000)])
+async def test_a_failed_requests_body_is_freed_without_the_collector(frontend, fate, length, sent):
+    """The FrontEnd collects so rarely that hundreds of bodies would pile up."""
+    frontend.server._options["lingering_time"] = 0.05  # for the rest of a refused body
+    host = await frontend.host(accepting=fate != "unavailable")
+    fields = {"too large": {"max_body_bytes": 1}, "unavailable": {"unavailable": "Stopped."}}
+    app = frontend.route(host, **fields.get(fate, {}))
+    await frontend.until(lambda: app.usable or fate == "unavailable")
+    gc.collect()
+    gc.disable()
+    try:
+        _, writer = await frontend.raw(post(1, 1) * (fate == "pipelined") + post(length, sent))
+        await frontend.until(lambda: app.requests or app.statuses)
+        if fate == "lost":
+            host.close()
+        await frontend.until(lambda: not writer.transport.get_write_buffer_size())
+        writer.close()
+        await frontend.until(lambda: not frontend.server.connections)
+        host.answer_all()
+        await frontend.until(lambda: not app.requests)
+        await asyncio.sleep(0)  # for the callbacks of the task that has just ended
+        assert bytes_in_cycles() < 10_000
+    finally:
+        gc.enable()
