@@ -268,4 +268,5 @@ class Worker:
 
     def _forget(self, call: Call) -> bool:
         logs.finish_lines(call.id)
+        call.task = None  # a cycle, which would keep the body until a collection
         return self._calls.pop(call.id, None) is not None
