@@ -134,6 +134,7 @@ def test_a_new_leader_scales_nothing_in_before_it_knows_the_demand(cluster, subj
 def test_apps_serve_while_the_api_server_is_away_for_a_minute(cluster, subject, node):
     with subject.under_load() as ledger:
         before = subject.names()
+        ledger.wait_for_work()  # and so for a tick, to be the last
         with without_api_server(cluster, node, cluster.component("operator")):
             end_s = time.time() + 60
             while time.time() < end_s:
