@@ -120,6 +120,7 @@ SCENARIOS = {
     "p50": Scenario("One connection", _flat_out(HELLO, 1), "p50_ms"),
     "p99": Scenario("Half the peer's top rate", _HalfThePeersRate(), "p99_ms"),
     "64kb": Scenario("Echo of 64 KB", _echo(64_000, 16), theirs=_peer("echo")),
+    "300kb": Scenario("Echo of 300 KB", _echo(300_000, 8), theirs=_peer("echo")),
     "1mb": Scenario("Echo of 1 MB", _echo(1_000_000, 8), theirs=_peer("echo")),
     "5mb": Scenario("Echo of 5 MB", _echo(5_000_000, 8), theirs=_peer("echo")),
     "50mb": Scenario("Echo of 50 MB", _echo(50_000_000, 1), theirs=_peer("echo")),
