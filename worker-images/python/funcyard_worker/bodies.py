@@ -4,8 +4,8 @@ All of this runs on the event loop.
 """
 
 import asyncio
+import contextlib
 import io
-import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -34,14 +34,15 @@ class _Receiver:
 
 def _reserve(size: int) -> bytes:
     block = bytes(size)
-    if size >= 2 * _HUGE_PAGE_BYTES and sys.platform == "linux":
-        import ctypes
-        import mmap
+    # Faulting small pages in, one by one, is half of what a large body costs this process.
+    if size >= 2 * _HUGE_PAGE_BYTES:
+        with contextlib.suppress(ImportError, AttributeError):  # not on macOS, nor in every build
+            import ctypes
+            import mmap
 
-        # Faulting small pages in, one by one, is half of what a large body costs this process.
-        skipped = -id(block) % mmap.PAGESIZE
-        start, length = ctypes.c_void_p(id(block) + skipped), ctypes.c_size_t(size - skipped)
-        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
+            skipped = -id(block) % mmap.PAGESIZE
+            start, length = ctypes.c_void_p(id(block) + skipped), ctypes.c_size_t(size - skipped)
+            ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
     return block
 
 
