@@ -101,6 +101,7 @@ def test_broken_settings_are_shown_and_mended_ones_apply(run):
     edit(run, "local.settings.json", '"bye', '"bye"')
     run.wait_for_log("valid again", since)
     run.wait(lambda: run.get("/api/env/GREETING").text == "bye", "the new setting")
+    run.wait_for_log("Reloaded", since)  # or the next test would count it
 
 
 def test_code_in_a_new_folder_is_watched_and_data_is_not(run):
@@ -109,5 +110,5 @@ def test_code_in_a_new_folder_is_watched_and_data_is_not(run):
     for count in (1, 2):
         (run.folder / "draft").write_text(f"# {count}")
         (run.folder / "draft").rename(run.folder / "data/helper.py")
-        run.wait(lambda: len(run.find_logs("has changed", since)) >= count, "a reload")  # noqa: B023
+        run.wait(lambda: len(run.find_logs("Reloaded", since)) == count, "a reload")  # noqa: B023
     assert len(run.find_logs("has changed", since)) == 2
