@@ -18,6 +18,7 @@ from funcyard_core.wire import worker as wire
 from funcyard_core.wire.control import AppInfo, Assign
 from funcyard_host.calls import Runtime
 from funcyard_host.channels.base import AppContext
+from funcyard_host.environment import worker_environment
 from funcyard_host.fetch import fetch_package
 from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson, read_host_json
@@ -73,6 +74,7 @@ async def load_app(
         directory = await asyncio.to_thread(fetch_package, assign.package, options)
         host = read_host_json(directory, settings, assign.tier)
         check_head(200, host.custom_headers)
+        environment = worker_environment(assign, options, directory)
     except BadPackage as error:
         raise LoadFailed("BadPackage", str(error)) from None
     except AppConfigError as error:
@@ -82,7 +84,6 @@ async def load_app(
     logs = FunctionLogs(key, options.instance, prefix)
     by_name: dict[str, Function] = {}
     folders = read_function_folders(directory)
-    environment = _environment(assign, options, directory)
     load = wire.Load(
         str(directory),
         str(options.dependencies_directory),
@@ -141,31 +142,6 @@ def _write_log(
             logs.write(level, _CONSOLE, line.message, "", 0)
     elif level >= function.user_log_level:
         logs.write(level, function.user_category, line.message, function.name, line.id)
-
-
-def _environment(assign: Assign, options: Options, directory: Path) -> dict[str, str]:
-    if unusable := [n for n, v in assign.settings.items() if not n or "=" in n or "\0" in n + v]:
-        raise LoadFailed(
-            "BadConfiguration",
-            f"The app setting {unusable[0][:80]!r} cannot be an environment variable: its name has "
-            "'=', or it holds a NUL byte. Rename it, or encode its value.",
-        )
-    defaults = {
-        "FUNCTIONS_EXTENSION_VERSION": "~4",
-        "FUNCTIONS_WORKER_RUNTIME": options.stack,
-        "WEBSITE_HOSTNAME": assign.hostname,
-        "WEBSITE_SITE_NAME": assign.app,
-    }
-    if zone := assign.settings.get("WEBSITE_TIME_ZONE"):
-        defaults["TZ"] = zone
-    facts = {
-        "AzureWebJobsScriptRoot": str(directory),
-        "FUNCTIONS_APPLICATION_DIRECTORY": str(directory),
-        "WEBSITE_INSTANCE_ID": options.instance,
-    }
-    if arguments := Settings(assign.settings).get("languageWorkers:node:arguments"):
-        facts["NODE_OPTIONS"] = f"{assign.settings.get('NODE_OPTIONS', '')} {arguments}".strip()
-    return defaults | assign.settings | facts
 
 
 async def _workload_identity() -> WorkloadIdentity | None:

@@ -10,12 +10,15 @@ from funcyard_core.service import spawn
 from funcyard_core.sources.base import Event, Trigger
 from funcyard_core.values import Value
 from funcyard_core.wire.control import Tick, TickState
-from funcyard_host.calls import Runtime, run_event
+from funcyard_host.calls import Runtime
+from funcyard_host.event_call import run_event
 from funcyard_host.function import Function
+from funcyard_host.metadata import TIMER
 
 log = logging.getLogger("funcyard.host")
 
 _RELISTEN_S = 5
+_MANUAL_TICK = {"Schedule": {"AdjustForDST": True}, "ScheduleStatus": None, "IsPastDue": False}
 
 
 class _Listener:
@@ -64,6 +67,16 @@ class Triggers:
 
     def run_once(self, function: Function, value: Value) -> asyncio.Task[object]:
         return self._track(spawn(run_event(self.runtime, function, Event(value, {}))))
+
+    def run_manually(self, function: Function, given: object) -> None:
+        """Start a function as the admin API asks. `given` is the request's `input`."""
+        if function.spec.kind == TIMER:
+            value = Value("json", msgspec.json.encode(_MANUAL_TICK))
+        elif given is None or isinstance(given, str):
+            value = Value("string", (given or "").encode())
+        else:
+            value = Value("string", msgspec.json.encode(given))
+        self.run_once(function, value)
 
     def tick(self, tick: Tick) -> None:
         function, last = self._functions.get(tick.function), self.ticks.get(tick.function)

@@ -11,7 +11,7 @@ from funcyard_core.values import Value
 from funcyard_core.wire.link import Request
 from funcyard_host.function import Function
 from funcyard_host.http.responses import JSON, TEXT, Response
-from funcyard_host.metadata import HTTP, TIMER, WARMUP
+from funcyard_host.metadata import HTTP, WARMUP
 from funcyard_host.triggers import Triggers
 
 ChangeKey = Callable[[str, str | None], Awaitable[None]]
@@ -19,7 +19,6 @@ ChangeKey = Callable[[str, str | None], Awaitable[None]]
 _NOT_FOUND: Response = (404, [], b"")
 _OK: Response = (200, [], b"")
 _MAX_KEY_CHARS = 1024
-_MANUAL_TICK = {"Schedule": {"AdjustForDST": True}, "ScheduleStatus": None, "IsPastDue": False}
 
 
 def _json(value: object, status: int = 200) -> Response:
@@ -125,14 +124,7 @@ class AdminApi:
             return _problem(409, f"This function cannot run. {function.error}")
         if function.spec.kind == HTTP:
             return _problem(400, "This is an HTTP function. Call it at its route.")
-        given = fields.get("input")
-        if function.spec.kind == TIMER:
-            value = Value("json", msgspec.json.encode(_MANUAL_TICK))
-        elif given is None or isinstance(given, str):
-            value = Value("string", (given or "").encode())
-        else:
-            value = Value("string", msgspec.json.encode(given))
-        self._triggers.run_once(function, value)
+        self._triggers.run_manually(function, fields.get("input"))
         return 202, [], b""
 
     async def _keys(self, method: str, prefix: str, rest: list[str], body: bytes) -> Response:

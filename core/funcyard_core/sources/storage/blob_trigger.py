@@ -7,20 +7,19 @@ or two instances scanning at once, only makes a second message, which the receip
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
 from funcyard_core.errors import AppConfigError, SourceUnavailable
-from funcyard_core.sources.base import Binding, Event, Listener, SourceContext
+from funcyard_core.sources.base import Binding, Listener, SourceContext
 from funcyard_core.sources.listening import MAX_ATTEMPTS, Running
 from funcyard_core.sources.options import HostOptions, lease_s, required
 from funcyard_core.sources.storage.account import Service
+from funcyard_core.sources.storage.blob_events import BlobEvents
 from funcyard_core.sources.storage.blob_passes import Lookout, Scanner
 from funcyard_core.sources.storage.blob_scan import Scan, Version
-from funcyard_core.sources.storage.blobs import content, download, split_path, watchers
-from funcyard_core.sources.storage.client import StorageClient, iso_time, open_client
+from funcyard_core.sources.storage.blobs import split_path, watchers
+from funcyard_core.sources.storage.client import StorageClient, open_client
 from funcyard_core.sources.storage.poller import Poller, Polling, Unreadable, wake_pollers
 from funcyard_core.sources.storage.queue_client import MAX_BATCH, Message, Queue
 from funcyard_core.sources.storage.queues import encode, uses_base64
@@ -39,9 +38,9 @@ class BlobTrigger:
     def __init__(self, function: str, binding: Binding, context: SourceContext) -> None:
         self._context, self._connection = context, binding.get("connection")
         self._function_id = f"Host.Functions.{function}"
-        self._binary = str(binding.get("datatype", "")).lower() != "string"
         self._base64 = uses_base64(context)
         self._blobs = open_client(context, self._connection, "blob")
+        self._events = BlobEvents(binding, context)
         host_id = context.settings.get("AzureFunctionsWebHost__hostid") or context.app
         container, pattern = split_path(required(binding, "path"))
         # Event Grid tells only of new blobs, so the scan that stands in for it skips the old.
@@ -113,25 +112,12 @@ class BlobTrigger:
     async def _run(self, listener: Listener, message: Message) -> bool:
         if (version := await self._owned(message)) is None:
             return True
+        captures = self._scan.pattern.match(version.name) or {}
         path = f"{self._scan.container}/{version.name}"
         try:
-            reply = await download(self._blobs, path, version.etag)
+            return await self._events.run(listener, path, version.etag, captures)
         except ValueError as error:
             raise Unreadable(f"names a blob that cannot be read ({error})") from None
-        if reply is None:
-            return True  # deleted, or replaced by a version that has its own message
-        metadata = {
-            "BlobTrigger": path,
-            "Uri": self._blobs.url(path),
-            "Properties": _properties(reply.headers, len(reply.body)),
-            "Metadata": {
-                name[len("x-ms-meta-") :]: value
-                for name, value in reply.headers.items()
-                if name.lower().startswith("x-ms-meta-")
-            },
-            **(self._scan.pattern.match(version.name) or {}),
-        }
-        return await listener.run(Event(content(reply.body, self._binary), metadata))
 
     async def _poison(self, message: Message) -> None:
         version = None
@@ -158,23 +144,3 @@ class BlobTrigger:
 
     async def aclose(self) -> None:
         self._lookout.close()
-
-
-def _properties(headers: Mapping[str, str], length: int) -> dict[str, Any]:
-    blob_type = headers.get("x-ms-blob-type", "")
-    return {
-        "BlobType": {"BlockBlob": 0, "PageBlob": 1, "AppendBlob": 2}.get(blob_type),
-        "ContentLength": length,
-        "Length": length,
-        "ContentType": headers.get("Content-Type"),
-        "ContentEncoding": headers.get("Content-Encoding"),
-        "ContentLanguage": headers.get("Content-Language"),
-        "ContentDisposition": headers.get("Content-Disposition"),
-        "ContentHash": headers.get("Content-MD5"),
-        "CacheControl": headers.get("Cache-Control"),
-        "ETag": headers.get("ETag"),
-        "LastModified": iso_time(headers.get("Last-Modified")),
-        "CreatedOn": iso_time(headers.get("x-ms-creation-time")),
-        "AccessTier": headers.get("x-ms-access-tier"),
-        "VersionId": headers.get("x-ms-version-id"),
-    }
