@@ -14,7 +14,7 @@ from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import PROTOCOL_ERROR
 from funcyard_core.wire.stream import Cancel, End
-from funcyard_host.channels.base import AppContext, WorkerChannel
+from funcyard_host.channels.base import AppContext, HearsHangUps, WorkerChannel
 from funcyard_host.channels.select import select_connector
 from funcyard_host.options import Options
 from funcyard_host.slot import Slot
@@ -103,6 +103,11 @@ class Worker:
     def send(self, message: wire.ToWorker, blob: bytes = b"") -> None:
         if self.channel is not None:
             self.channel.send(message, blob)
+
+    def hung_up(self, call_id: int) -> None:
+        """The call's client has left. Only some stacks can tell the function so."""
+        if isinstance(self.channel, HearsHangUps):
+            self.channel.hung_up(call_id)
 
     def restart(self, reason: str) -> None:
         """This does not count as a crash."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar, cast
 
-from funcyard_core.config import Settings, integer
+from funcyard_core.config import Settings, integer, is_true
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, SourceContext
 
@@ -22,6 +22,12 @@ def required(binding: Binding, name: str) -> str:
 def number(binding: Binding, name: str, default: int, low: int = 1) -> int:
     what = f"The {binding['type']} binding's {name}"
     return integer(binding.get(name.lower(), default), what, low)
+
+
+def is_deferred(binding: Binding) -> bool:
+    """Whether the parameter has an SDK type, so that the worker reads the value for itself."""
+    properties = binding.get("properties")
+    return isinstance(properties, Mapping) and is_true(properties.get("supportsdeferredbinding"))
 
 
 class HostOptions:

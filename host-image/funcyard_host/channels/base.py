@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from funcyard_core.wire.channel import Receiver
 from funcyard_core.wire.worker import ToWorker
@@ -26,6 +26,13 @@ class WorkerChannel(Protocol):
 
     def abort(self, reason: str) -> None:
         """Free what the channel holds, and resolve `closed`. The host ends the process."""
+
+
+@runtime_checkable
+class HearsHangUps(Protocol):
+    """A channel whose worker, on Azure too, is told when a call's client has hung up."""
+
+    def hung_up(self, call_id: int) -> None: ...
 
 
 class Connector(Protocol):

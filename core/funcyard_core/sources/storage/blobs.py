@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Expand, SourceContext
-from funcyard_core.sources.options import required, shared
+from funcyard_core.sources.options import is_deferred, required, shared
 from funcyard_core.sources.payloads import is_binary, payload, unquoted
 from funcyard_core.sources.storage.client import StorageClient, open_client
 from funcyard_core.sources.storage.queue_client import checked_name
@@ -71,14 +71,18 @@ class _BlobBinding:
     def __init__(self, binding: Binding, context: SourceContext) -> None:
         self._client = open_client(context, binding.get("connection"), "blob")
         self._watchers = watchers(context, self._client)
-        self._path = required(binding, "path")
+        # .NET's SDK writes blobPath on inputs and outputs.
+        self._path = str(binding.get("blobpath") or required(binding, "path"))
         self._binary = is_binary(binding)
-        if "{" not in self._path:
+        self._deferred = is_deferred(binding)
+        if "{" not in self._path and not self._deferred:
             _blob_path(self._path)
 
 
 class BlobInput(_BlobBinding):
     async def read(self, expand: Expand) -> Value | None:
+        if self._deferred:
+            return None
         reply = await download(self._client, "/".join(_blob_path(expand(self._path))))
         return content(reply.body, self._binary) if reply else None
 

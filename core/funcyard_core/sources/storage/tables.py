@@ -8,7 +8,7 @@ import msgspec
 
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Expand, SourceContext
-from funcyard_core.sources.options import number, required
+from funcyard_core.sources.options import is_deferred, number, required
 from funcyard_core.sources.payloads import items, json_value
 from funcyard_core.sources.storage.client import open_client
 from funcyard_core.values import Value
@@ -89,10 +89,13 @@ class TableInput(_TableBinding):
         super().__init__(binding, context)
         self._filter = str(binding.get("filter", ""))
         self._take = number(binding, "take", 0, low=0)
+        self._deferred = is_deferred(binding)
         if "RowKey" in self._keys:
             required(binding, "partitionKey")
 
     async def read(self, expand: Expand) -> Value | None:
+        if self._deferred:
+            return None
         table = self._table(expand)
         keys = [expand(key) for key in self._keys.values()]
         if len(keys) == 2:
