@@ -54,6 +54,8 @@ class Triggers:
         self.ticks: dict[str, TickState] = {}
         self.stopping = asyncio.Event()
         self.stopping.set()
+        self.paused = False
+        """Whether the admin API has stopped the listeners of an instance that is not leaving."""
         self.tasks: set[asyncio.Task[object]] = set()
         self._functions = {function.name: function for function in functions}
 
@@ -64,6 +66,14 @@ class Triggers:
         for function in self._functions.values():
             if function.trigger is not None and not function.error:
                 self._track(spawn(self._listen(function.trigger, _Listener(self, function))))
+        self.paused = False
+        self.changed()
+
+    def pause(self) -> None:
+        """Stop listening until `listen` is called again. Events already taken are finished."""
+        self.stopping.set()
+        self.paused = True
+        self.changed()
 
     def run_once(self, function: Function, value: Value) -> asyncio.Task[object]:
         return self._track(spawn(run_event(self.runtime, function, Event(value, {}))))

@@ -78,6 +78,7 @@ class Worker:
         self._work: asyncio.Future[Work] = self._loop.create_future()
         self._loaded: asyncio.Future[wire.Loaded] = self._loop.create_future()
         self._serving = False
+        self._idle: asyncio.Future[None] | None = None  # while stopping: the last call has ended
         self._overdue: set[int] = set()
         self._condemned = ""  # why it is being restarted on purpose
         self._timer: asyncio.TimerHandle | None = None
@@ -116,8 +117,17 @@ class Worker:
             self.channel.abort(reason)
 
     async def stop(self) -> None:
-        """Hang up, which asks the process to exit, and leave it time for the app's last hooks."""
+        """Cancel what still runs, ask the process to exit, and leave it time for its last hooks."""
         self._serving = False
+        if self.calls:
+            self._idle = self._loop.create_future()
+            for call_id in self.calls:
+                self.send(Cancel(call_id))
+            await asyncio.wait(
+                [self._idle, self.slot.exited],
+                timeout=CANCEL_GRACE_S,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
         if self.channel is not None:
             self.channel.abort("the instance is stopping")
             if self.slot.pid is not None:
@@ -246,6 +256,8 @@ class Worker:
             if (call := self.calls.pop(message.id, None)) is not None:
                 self.load -= 1
                 call.hear(message, blob)
+                if self._idle is not None and not self.calls and not self._idle.done():
+                    self._idle.set_result(None)
             elif message.id in self._overdue:
                 self._overdue.remove(message.id)
                 self._changed()
