@@ -124,7 +124,7 @@ def parse_schedule(text: str, settings: Settings) -> Schedule:
     if len(resolved) > MAX_LENGTH:
         raise AppConfigError(f"{what} is longer than {MAX_LENGTH} characters.")
     parts = resolved.lower().split()
-    zone = _time_zone(settings)
+    zone = zoneinfo.ZoneInfo(name) if (name := time_zone_name(settings)) else UTC
     if len(parts) == 1 and ":" in parts[0]:
         period_s = timespan_s(parts[0], what)
         if not 1 <= period_s <= 3650 * 86_400:
@@ -166,7 +166,11 @@ def _field(what: str, text: str, name: str, low: int, high: int, names: str) -> 
     return tuple(sorted(values))
 
 
-def _time_zone(settings: Settings) -> tzinfo:
+def time_zone_name(settings: Settings) -> str | None:
+    """The tz name of the zone that the app's settings give, by its tz or its Windows name.
+
+    None if they give none. Raises AppConfigError for a name that is not a time zone.
+    """
     for setting in ("WEBSITE_TIME_ZONE", "TZ"):
         if name := settings.get(setting, "").strip().removeprefix(":"):
             if (key := _zone_keys().get(name.lower())) is None:
@@ -174,8 +178,8 @@ def _time_zone(settings: Settings) -> tzinfo:
                     f"The app setting {setting} is not a time zone. Use a name such as "
                     "'Europe/Paris' or 'Romance Standard Time'."
                 )
-            return zoneinfo.ZoneInfo(key)
-    return UTC
+            return key
+    return None
 
 
 @functools.cache
