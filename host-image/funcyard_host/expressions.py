@@ -1,5 +1,6 @@
 """Binding expressions: the `{name}` in a binding, filled for each call from trigger metadata."""
 
+import math
 import re
 import uuid
 from collections.abc import Mapping
@@ -9,10 +10,12 @@ from typing import Any
 import msgspec
 
 from funcyard_core.errors import AppConfigError
+from funcyard_core.sources.payloads import lenient_json
 from funcyard_core.values import Value
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w.$-]*)(?::([^{}]*))?\}")
 _DATE_TOKEN = re.compile(r"'[^']*'|\\.|y+|M+|d+|H+|h+|m+|s+|f+|t+|z+|K")
+_OPENS_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 _DEFAULT_DATE = "yyyy-MM-ddTHH-mm-ssK"
 _STANDARD_DATES = {
     "o": "yyyy-MM-ddTHH:mm:ss.fffffffK",
@@ -37,17 +40,34 @@ def merge(metadata: dict[str, Any], fields: Mapping[str, Any]) -> None:
 
 def payload_fields(value: Value) -> dict[str, Any]:
     """The fields that a payload adds to the metadata, if it is a JSON object."""
-    if value.kind == "bytes" or value.data[:64].lstrip()[:1] != b"{":
+    if value.kind == "bytes" or not _OPENS_OBJECT.match(value.data):
         return {}
     try:
         fields = msgspec.json.decode(value.data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return {}
+        fields = lenient_json(value.data) or {}
     return {
         name: field if isinstance(field, dict) else _text(field)
         for name, field in fields.items()
         if field is not None and not isinstance(field, list)
     }
+
+
+def binding_data(metadata: Mapping[str, Any], payload: Value) -> dict[str, Any]:
+    """What an event's expressions are filled from. `{id}` is the payload's, if that has one."""
+    data = dict(metadata)
+    merge(data, payload_fields(payload))
+    return data
+
+
+def trigger_metadata(metadata: dict[str, Any], payload: Value) -> dict[str, Any]:
+    """What a worker is given. The trigger's own names win, as message objects are built on them."""
+    if not (fields := payload_fields(payload)):
+        return metadata
+    taken = {name.lower() for name in metadata}
+    data = dict(metadata)
+    merge(data, {name: field for name, field in fields.items() if name.lower() not in taken})
+    return data
 
 
 def http_metadata(
@@ -95,6 +115,8 @@ def _built_in(name: str, function: str) -> object:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(value).removesuffix(".0").upper()  # as .NET writes it: 1 and 1E-07
     return msgspec.json.encode(value).decode() if isinstance(value, dict | list) else str(value)
 
 
