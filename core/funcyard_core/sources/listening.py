@@ -1,7 +1,6 @@
 """What every listening trigger does, whatever its source."""
 
 import asyncio
-import contextlib
 import logging
 import random
 import time
@@ -18,6 +17,8 @@ MAX_ATTEMPTS = 5
 LONGEST_RETRY_S = 2.0
 # An instance that is leaving must not wait long for a source that is gone.
 LEAVING_PATIENCE_S = 5
+# How long the app's status shows a failure that concerned one event.
+WARNING_S = 60
 
 
 async def pause(seconds: float | None, *events: asyncio.Event) -> None:
@@ -40,7 +41,8 @@ class Running:
         self._tasks: set[asyncio.Task[None]] = set()
         self._fell = asyncio.Event()
         self._awaited = 0
-        self._error = ""
+        self._error = self._warning = ""
+        self._warning_ends: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -62,10 +64,28 @@ class Running:
             await self._fell.wait()
 
     def report(self, error: str) -> None:
+        """Say why the source cannot be read or, with "", that it can again."""
         if error != self._error:
             self._error = error
-            # A trigger may have several loops, and is well only when all of them are.
-            self.listener.report(error or next(filter(None, (p._error for p in self._peers)), ""))
+            self._show(error)
+
+    def warn(self, warning: str) -> None:
+        """Say that a renewal or settlement failed. The next good poll does not take this back."""
+        if self._warning_ends is not None:
+            self._warning_ends.cancel()
+        self._warning_ends = asyncio.get_running_loop().call_later(WARNING_S, self._end_warning)
+        if warning != self._warning:
+            self._warning = warning
+            self._show(warning)
+
+    def _end_warning(self) -> None:
+        self._warning = ""
+        self._show("")
+
+    def _show(self, latest: str) -> None:
+        # A trigger may have several loops, and is well only when all of them are.
+        others = (peer._error or peer._warning for peer in self._peers)
+        self.listener.report(latest or next(filter(None, others), ""))
 
     async def repeat(
         self, step: Callable[[], Awaitable[None]], unfinished: Callable[[], bool] = bool
@@ -106,7 +126,7 @@ class Running:
                 self.report(str(error))
                 leaving = self.listener.stopping.is_set()
                 if time.monotonic() - start_s >= (LEAVING_PATIENCE_S if leaving else patience_s):
-                    log.warning("An event could not be settled, and will run again. %s", error)
+                    self.warn(f"An event could not be settled, and will run again. {error}")
                     return
             await asyncio.sleep(0.5)
 
@@ -117,7 +137,13 @@ class Heartbeat:
     An idle one is a timer and no task, since most events end long before their first renewal.
     """
 
-    def __init__(self, lease_s: float, renew: Callable[[], Awaitable[object]]) -> None:
+    def __init__(
+        self,
+        lease_s: float,
+        renew: Callable[[], Awaitable[object]],
+        failed: Callable[[str], None] = log.warning,
+    ) -> None:
+        self._failed = failed
         self._interval_s = lease_s / 5
         self._renew = renew
         self._stopped = False
@@ -131,9 +157,10 @@ class Heartbeat:
             return
         delay_s = min(self._interval_s, 1)
         try:
-            with contextlib.suppress(SourceUnavailable):
-                await self._renew()
-                delay_s = self._interval_s
+            await self._renew()
+            delay_s = self._interval_s
+        except SourceUnavailable as error:
+            self._failed(f"A lease could not be renewed, so its work may run twice. {error}")
         finally:
             if not self._stopped:
                 self._schedule(delay_s)

@@ -1,8 +1,13 @@
-"""Taking a Storage queue's messages in batches, for the queue trigger and the blob trigger."""
+"""Taking a Storage queue's messages in batches, for the queue trigger and the blob trigger.
+
+A message is taken under a short lease, which is renewed while it runs. The roles that Microsoft
+recommends for a trigger do not permit renewal, so that right is tried before the first batch.
+Without it, messages are taken under Azure's own long lease.
+"""
 
 import asyncio
-import contextlib
 import random
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -10,10 +15,11 @@ from funcyard_core.errors import SourceUnavailable
 from funcyard_core.sources.base import SourceContext
 from funcyard_core.sources.listening import Heartbeat, Running, log, pause
 from funcyard_core.sources.options import lease_s, shared
-from funcyard_core.sources.storage.queue_client import Message, Queue
+from funcyard_core.sources.storage.queue_client import Message, NotPermitted, Queue
 
 SHORTEST_POLL_S = 0.1
 LONGEST_POLL_S = 1.0
+AZURE_LEASE_S = 600
 
 
 class Unreadable(Exception):
@@ -51,7 +57,9 @@ class Poller:
         self._context, self._queue, self._polling = context, queue, polling
         self._run, self._poison = run, poison
         self._stopping = running.listener.stopping
-        self._lease_s = lease_s(context)
+        self._short_lease_s = lease_s(context)
+        self._renewable = True
+        self._rights_due_s = 0.0  # when to try the right to renew again
         self._running = running
         self._held: dict[str, Message] = {}
         self._sent = asyncio.Event()
@@ -69,7 +77,7 @@ class Poller:
         if self._stopping.is_set():
             return
         self._sent.clear()
-        messages = await self._queue.receive(self._polling.batch_size, self._lease_s)
+        messages = await self._receive()
         self._running.report("")
         for message in messages:
             if held := self._held.get(message.id):
@@ -86,24 +94,78 @@ class Poller:
         await pause(delay_s, self._sent, self._stopping)
         self._delay_s = min(self._delay_s * 2, longest_s)
 
-    async def _handle(self, message: Message) -> None:
+    @property
+    def _lease_s(self) -> int:
+        return self._short_lease_s if self._renewable else max(self._short_lease_s, AZURE_LEASE_S)
+
+    async def _receive(self) -> list[Message]:
         queue = self._queue
+        if (now_s := time.monotonic()) < self._rights_due_s:
+            return await queue.receive(self._polling.batch_size, self._lease_s)
+        self._renewable = await queue.may_hide()
+        messages = await queue.receive(self._polling.batch_size, self._lease_s)
+        # Only now is the answer kept: a wrong key is refused in the same way.
+        if not self._renewable and not self._rights_due_s:
+            log.warning(
+                "The connection of %s may not update messages. As on Azure, one that fails returns "
+                "after %d s, and one that runs for longer may run twice. To avoid both, give it "
+                "the role Storage Queue Data Contributor.",
+                queue.name,
+                self._lease_s,
+            )
+        self._rights_due_s = now_s + AZURE_LEASE_S
+        return messages
+
+    async def _handle(self, message: Message) -> None:
         try:
-            # Being fetched used up an attempt, so a message on its last one is run even now.
-            if self._stopping.is_set() and message.dequeue_count < self._polling.max_attempts:
+            # Being fetched used up an attempt, so a message on its last one is run even now. So
+            # is one that cannot be handed back.
+            leaving = self._stopping.is_set() and self._renewable
+            if leaving and message.dequeue_count < self._polling.max_attempts:
                 delay_s: int | None = 0
             else:
-                with Heartbeat(self._lease_s, lambda: queue.hide(message, self._lease_s)):
+                with Heartbeat(self._lease_s, lambda: self._renew(message), self._running.warn):
                     delay_s = await self._attempt(message)
             if delay_s is None:
-                await self._running.settle(lambda: queue.delete(message), 2 * self._lease_s)
+                await self._running.settle(lambda: self._delete(message), 2 * self._short_lease_s)
                 return
         finally:
             del self._held[message.id]
         # No longer held, so that a poll which sees it again runs it again.
-        with contextlib.suppress(SourceUnavailable):  # then the lease lapses instead
-            await queue.hide(message, delay_s)
+        try:
+            await self._hide(message, delay_s)
+        except SourceUnavailable as error:
+            self._running.warn(f"A message's next attempt must wait until its lease ends. {error}")
         self._sent.set()
+
+    async def _renew(self, message: Message) -> None:
+        try:
+            await self._hide(message, self._lease_s)
+        except NotPermitted as error:  # asking again within seconds would not help
+            self._running.warn(f"A message may run twice if it outlasts its lease. {error}")
+
+    async def _hide(self, message: Message, seconds: int) -> None:
+        try:
+            if not await self._queue.hide(message, seconds):
+                self._lost(message)
+        except NotPermitted:
+            self._renewable = False
+            raise
+
+    async def _delete(self, message: Message) -> None:
+        if not await self._queue.delete(message):
+            self._lost(message)
+
+    def _lost(self, message: Message) -> None:
+        """Not in the app's status, since a function may delete or update its own message."""
+        if not message.lost:
+            message.lost = True
+            log.warning(
+                "Message %s of %s is no longer this instance's, and may run again. Its lease "
+                "lapsed, it expired, or something else changed or deleted it.",
+                message.id,
+                self._queue.name,
+            )
 
     async def _attempt(self, message: Message) -> int | None:
         """Seconds until the message's next attempt, or None when it is finished with."""
@@ -115,16 +177,16 @@ class Poller:
         except Unreadable as error:
             attempts_left, reason = 0, str(error)
         except SourceUnavailable as error:
-            self._running.report(str(error))
-            return self._lease_s
+            self._running.warn(str(error))
+            return self._short_lease_s
         if self._poison is None:
-            return 600  # a poison queue has none of its own; Azure waits this long too
+            return AZURE_LEASE_S  # a poison queue has none of its own; Azure waits this long too
         if attempts_left > 0:
             return self._polling.retry_delay_s
         try:
             await self._poison(message)
         except SourceUnavailable as error:
-            self._running.report(str(error))
-            return self._lease_s
+            self._running.warn(f"A message that cannot be made poison stays in its queue. {error}")
+            return self._short_lease_s
         log.warning("Message %s of %s %s: it is poison now", message.id, self._queue.name, reason)
         return None

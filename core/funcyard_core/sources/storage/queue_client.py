@@ -5,13 +5,20 @@ import re
 from dataclasses import dataclass, field
 from xml.sax.saxutils import escape
 
-from funcyard_core.errors import AppConfigError
+from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.sources.storage.client import StorageClient
 
 MAX_BATCH = 32
 MAX_MESSAGE_BYTES = 64 << 10
 # Escaping can make six characters of one.
 _REPLY_BYTES_A_MESSAGE = 6 * MAX_MESSAGE_BYTES + 1024
+# Of the right form, and of no message.
+_NO_ID = "00000000-0000-0000-0000-000000000000"
+_NO_RECEIPT = "AgAAAAMAAAAAAAAAAAAAAAAAAAA="
+
+
+class NotPermitted(SourceUnavailable):
+    """The connection may take and delete messages, but not change when they are visible."""
 
 
 @dataclass(slots=True)
@@ -23,6 +30,7 @@ class Message:
     times: tuple[str | None, ...]  # of insertion, of expiry, and when it is next visible
     # Each renewal replaces the pop receipt, so nothing else may use it meanwhile.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lost: bool = False  # Storage has refused its pop receipt
 
 
 def checked_name(name: str, kind: str) -> str:
@@ -90,19 +98,38 @@ class Queue:
         )
         return self.client.parse(reply).findtext("QueueMessage/MessageId", "")
 
-    async def hide(self, message: Message, seconds: int) -> None:
-        await self._change("PUT", message, {"visibilitytimeout": seconds})
+    async def may_hide(self) -> bool:
+        """Whether the connection may renew leases. Asked of a message that does not exist."""
+        try:
+            await self.hide(Message(_NO_ID, "", 0, _NO_RECEIPT, ()), 0)
+        except NotPermitted:
+            return False
+        return True
 
-    async def delete(self, message: Message) -> None:
-        await self._change("DELETE", message, {})
+    async def hide(self, message: Message, seconds: int) -> bool:
+        """False if the message is gone, or its lease has passed to another reader."""
+        status = await self._change("PUT", message, {"visibilitytimeout": seconds}, 403)
+        if status == 403:
+            raise NotPermitted(
+                f"The connection {self.client.account.setting!r} may not update the messages of "
+                f"{self.name!r}. Give it the role Storage Queue Data Contributor, or add `u` to "
+                "its signature's permissions."
+            )
+        return status < 300
 
-    async def _change(self, method: str, message: Message, query: dict[str, object]) -> None:
+    async def delete(self, message: Message) -> bool:
+        """False if the message is gone, or its lease has passed to another reader."""
+        return await self._change("DELETE", message, {}) < 300
+
+    async def _change(
+        self, method: str, message: Message, query: dict[str, object], *allowed: int
+    ) -> int:
         async with message.lock:
-            # A refusal means that the message is gone, or that its lease has passed to another.
             reply = await self.client.request(
                 method,
                 f"{self._messages}/{message.id}",
                 query | {"popreceipt": message.pop_receipt},
-                allow=[400, 404],
+                allow=[400, 404, *allowed],
             )
             message.pop_receipt = reply.headers.get("x-ms-popreceipt", message.pop_receipt)
+            return reply.status
