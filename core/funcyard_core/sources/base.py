@@ -7,7 +7,7 @@ binding types to modules, and imports a module only when an app uses it.
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from funcyard_core.config import Settings
 from funcyard_core.values import Value
@@ -84,6 +84,13 @@ class Trigger(Protocol):
         """
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class RunsManually(Protocol):
+    """A trigger that makes more of the admin API's `input` than a bare text."""
+
+    async def run_manually(self, listener: Listener, text: str) -> bool: ...
 
 
 class Input(Protocol):

@@ -97,6 +97,12 @@ class QueueTrigger:
             self._poison if can_poison else None,
         ).listen()
 
+    async def run_manually(self, listener: Listener, text: str) -> bool:
+        """As a message that has never been on the queue."""
+        metadata = {"QueueTrigger": text, "Id": "", "DequeueCount": 0, "PopReceipt": ""}
+        value = payload(text.encode(), self._binary)
+        return await listener.run(Event(value, metadata | dict.fromkeys(_TIMES)))
+
     def _event(self, message: Message) -> Event:
         data = message.text.encode()
         if self._base64:
