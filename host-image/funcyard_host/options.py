@@ -23,6 +23,8 @@ class Options:
     run_directory: Path
     app_directory: Path
     dependencies_directory: Path
+    spool_directory: Path
+    memory_bytes: int  # the whole instance's
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -43,7 +45,18 @@ class Options:
             dependencies_directory=Path(
                 get("FUNCYARD_DEPENDENCIES_DIR", "/home/site/dependencies")
             ),
+            # In a pod the run directory is memory, and /home is disk that all containers share.
+            spool_directory=Path(get("FUNCYARD_RUN_DIR", "/home/site"), "spool"),
+            memory_bytes=int(get("FUNCYARD_MEMORY_BYTES", 1536 << 20)),
         )
+
+    @property
+    def spool_budget_bytes(self) -> int:
+        """How much of large values the calls may hold at once. The rest is left for copies."""
+        if self.stack in ("python", "node"):
+            return self.memory_bytes // self.workers // 4
+        # These values pass through the host too, which has half of the memory, and copies them.
+        return self.memory_bytes // max(self.workers, 3) // 4
 
     def token(self) -> str:
         """Read anew each time: the kubelet renews it."""

@@ -25,6 +25,8 @@ LEVELS = ("Trace", "Debug", "Information", "Warning", "Error", "Critical", "None
 
 # Binding name, kind and length of values that lie end to end at the start of a message's blob.
 Slots = list[tuple[str, Kind, int]]
+# Binding name, kind and path of values that lie in files instead. See `funcyard_core.spool`.
+Files = list[tuple[str, Kind, str]]
 
 
 class FunctionMetadata(Struct, rename="camel"):
@@ -44,6 +46,8 @@ class FunctionMetadata(Struct, rename="camel"):
 
 class Hello(Message, tag="hello"):
     runtime: str  # such as "Python 3.11.7"
+    # 0 knows neither Ping nor files. A user's own worker image may be older than the host.
+    version: int = 0
 
 
 class Load(Message, tag="load"):
@@ -75,6 +79,7 @@ class Invocation(Struct, rename="camel", omit_defaults=True):
     retry_error: str = ""
     traceparent: str = ""  # if empty, the request's header, or else the worker makes one up
     tracestate: str = ""
+    files: Files = []  # further inputs; the host deletes them when the call has ended
 
 
 class Invoke(Message, tag="invoke"):
@@ -109,6 +114,9 @@ class Result(Message, tag="result"):
     status: int = 0
     headers: list[tuple[str, str]] = []  # cookies too, as Set-Cookie
     more: bool = False
+    # Further outputs, which the host deletes. They lie in FUNCYARD_SPOOL_DIR, and their names
+    # begin with the call's id and a hyphen.
+    files: Files = []
 
 
 class Failed(Message, tag="failed"):
@@ -124,22 +132,39 @@ class Log(Message, tag="log"):
     message: str
 
 
-ToWorker = Load | Invoke | InvokeHttp | Chunk | End | Credit | Cancel
-FromWorker = Hello | Loaded | Result | Failed | Log | Chunk | End | Credit
+class Ping(Message, tag="ping"):
+    """Asks whether the worker's event loop still turns."""
+
+
+class Pong(Message, tag="pong"):
+    """The answer to Ping, sent from the event loop."""
+
+
+ToWorker = Load | Invoke | InvokeHttp | Chunk | End | Credit | Cancel | Ping
+FromWorker = Hello | Loaded | Result | Failed | Log | Chunk | End | Credit | Pong
 
 from_worker = msgspec.json.Decoder(FromWorker)
 
 
 def pack(values: Iterable[tuple[str, Value]]) -> tuple[Slots, bytes]:
-    named = list(values)
+    """The values that are in memory. `pack_files` gives the others."""
+    named = [(name, value) for name, value in values if not value.path]
     slots = [(name, value.kind, len(value.data)) for name, value in named]
     return slots, b"".join(value.data for _, value in named)
 
 
-def unpack(slots: Slots, blob: bytes) -> tuple[dict[str, Value], bytes]:
+def pack_files(values: Iterable[tuple[str, Value]]) -> Files:
+    return [(name, value.kind, value.path) for name, value in values if value.path]
+
+
+def unpack(
+    slots: Slots, blob: bytes, files: Iterable[tuple[str, Kind, str]] = ()
+) -> tuple[dict[str, Value], bytes]:
     """The values by binding name, and the rest of the blob."""
     values, start = {}, 0
     for name, kind, length in slots:
         values[name] = Value(kind, blob[start : start + length])
         start += length
+    for name, kind, path in files:
+        values[name] = Value(kind, b"", path)
     return values, blob[start:]

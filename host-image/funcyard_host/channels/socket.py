@@ -3,10 +3,13 @@
 import asyncio
 from typing import Any
 
+from funcyard_core import spool
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Channel, ProtocolError, Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.slot import Slot
+
+_PING_ID = -1
 
 
 class SocketConnector:
@@ -14,14 +17,14 @@ class SocketConnector:
 
     async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
         loop = asyncio.get_running_loop()
-        greeted: asyncio.Future[Channel] = loop.create_future()
+        greeted: asyncio.Future[WorkerChannel] = loop.create_future()
 
         def accept() -> Channel:
             def greet(message: Any, _: bytes) -> None:
                 if not isinstance(message, wire.Hello) or greeted.done():
                     raise ProtocolError("expected one Hello")
                 channel.receive = receive
-                greeted.set_result(channel)
+                greeted.set_result(channel if message.version else _VersionZero(channel))
 
             channel = Channel(wire.from_worker, greet, max_frame_bytes=wire.MAX_FRAME_BYTES)
             return channel
@@ -30,7 +33,31 @@ class SocketConnector:
         path.unlink(missing_ok=True)
         server = await loop.create_unix_server(accept, str(path))
         try:
-            slot.start(None, {**(app.environment if app else {}), "FUNCYARD_SOCKET": str(path)})
+            ours = {"FUNCYARD_SOCKET": str(path), "FUNCYARD_SPOOL_DIR": str(spool.directory)}
+            slot.start(None, (app.environment if app else {}) | ours)
             return await greeted
         finally:
             server.close()
+
+
+class _VersionZero:
+    """The channel to a worker that knows neither Ping nor files."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.closed, self.abort = channel.closed, channel.abort
+        self._channel, self._deliver = channel, channel.receive
+        channel.receive = self._receive
+
+    def send(self, message: wire.ToWorker, blob: bytes = b"") -> None:
+        if isinstance(message, wire.Ping):
+            # Its event loop refuses a call of a function that does not exist.
+            message = wire.Invoke(_PING_ID, "", wire.Invocation())
+        elif (invocation := getattr(message, "invocation", None)) and invocation.files:
+            values, body = wire.unpack(invocation.inputs, blob, invocation.files)
+            invocation.inputs, blob = wire.pack((n, v.loaded()) for n, v in values.items())
+            blob += body
+        self._channel.send(message, blob)
+
+    def _receive(self, message: Any, blob: bytes) -> None:
+        is_pong = type(message) is wire.Failed and message.id == _PING_ID
+        self._deliver(wire.Pong() if is_pong else message, blob)

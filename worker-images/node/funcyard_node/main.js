@@ -12,6 +12,7 @@ const { Logs } = require("./logs");
 const { inspectModel } = require("./model");
 
 const TERMINATE_MS = 5000;
+const WIRE_VERSION = 1;
 
 class Worker {
   /** @type {Map<number, Call>} */
@@ -55,6 +56,8 @@ class Worker {
         return this.calls.get(id)?.credit(message[2]);
       case "cancel":
         return this.calls.get(id)?.cancel();
+      case "ping":
+        return this.channel.send(["pong"]);
       case "load":
         return this.load(message);
     }
@@ -129,4 +132,4 @@ class Worker {
 // Node loads the Fetch API on first use, which would be while a request waits.
 void new Request("http://localhost/");
 const worker = new Worker(net.connect(process.env.FUNCYARD_SOCKET ?? ""));
-worker.channel.send(["hello", `Node.js ${process.versions.node}`]);
+worker.channel.send(["hello", `Node.js ${process.versions.node}`, WIRE_VERSION]);

@@ -23,6 +23,7 @@ _LENGTHS = struct.Struct("<II")
 _READ_BYTES = WINDOW_BYTES + (64 << 10)  # any chunk fits
 _IOV_MAX = 1024
 _EXIT_S = 5
+_WIRE_VERSION = 1
 
 _pack = _LENGTHS.pack
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -154,6 +155,6 @@ def serve(path: str) -> None:
     selector = _Selector()
     worker = Worker(SocketOutbox(connection), asyncio.SelectorEventLoop(selector))
     selector.register(connection, selectors.EVENT_READ, _Reader(connection, worker, selector))
-    worker.outbox.send(("hello", f"Python {sys.version.split()[0]}"))
+    worker.outbox.send(("hello", f"Python {sys.version.split()[0]}", _WIRE_VERSION))
     worker.outbox.flush()
     worker.run()

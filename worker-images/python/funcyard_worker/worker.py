@@ -38,6 +38,7 @@ class Worker:
             "end": self._end,
             "credit": self._credit,
             "cancel": self._cancel,
+            "ping": lambda *_: self._send(("pong",)),
         }
         self._app = App()
         self._functions: dict[str, Function] = {}

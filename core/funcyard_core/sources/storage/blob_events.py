@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from funcyard_core.sources.base import Binding, Event, Listener, SourceContext
+from funcyard_core.sources.options import is_deferred
 from funcyard_core.sources.storage.blobs import content, download
 from funcyard_core.sources.storage.client import iso_time, open_client
 
@@ -12,18 +13,26 @@ class BlobEvents:
     def __init__(self, binding: Binding, context: SourceContext) -> None:
         self._blobs = open_client(context, binding.get("connection"), "blob")
         self._binary = str(binding.get("datatype", "")).lower() != "string"
+        self._deferred = is_deferred(binding)
 
     async def run(
         self, listener: Listener, path: str, etag: str, captures: Mapping[str, str]
     ) -> bool:
         """False if the function failed. Raises ValueError for a blob that can never be read."""
-        reply = await download(self._blobs, path, etag)
+        if self._deferred:
+            condition = {"If-Match": etag} if etag else {}
+            head = await self._blobs.request(
+                "HEAD", path, headers=condition, allow=[404, 412], retry=True
+            )
+            reply = head if head.status == 200 else None
+        else:
+            reply = await download(self._blobs, path, etag)
         if reply is None:
             return True  # deleted, or replaced by a version that has its own message
         metadata = {
             "BlobTrigger": path,
             "Uri": self._blobs.url(path),
-            "Properties": _properties(reply.headers, len(reply.body)),
+            "Properties": _properties(reply.headers, int(reply.headers["Content-Length"])),
             "Metadata": {
                 name[len("x-ms-meta-") :]: value
                 for name, value in reply.headers.items()

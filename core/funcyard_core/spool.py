@@ -1,0 +1,64 @@
+"""Large values, which pass between Storage and a worker as files.
+
+The host streams a large blob into a file in a folder that its workers can read, and sends them the
+path. A worker returns a large output the same way. So the host holds neither in memory.
+
+A worker may still read a whole file into memory. Each call therefore takes its files' sizes from
+one budget before they are downloaded, which also bounds the disk that they use.
+"""
+
+import os
+import shutil
+import tempfile
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Self
+
+from funcyard_core.budget import ByteBudget, Claim
+
+LARGE_BYTES = 1 << 20  # a value up to this size stays in memory
+PIECE_BYTES = 1 << 20  # how much of a file is read or written at once
+
+directory = Path(tempfile.gettempdir())
+budget = ByteBudget(256 << 20)
+
+
+def configure(folder: Path, budget_bytes: int) -> None:
+    """Call once as the host starts. Files that an earlier host left in the folder are deleted."""
+    global directory
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    directory, budget.capacity_bytes = folder, budget_bytes
+
+
+class Files:
+    """The files of one event, or of one attempt's inputs, and their part of the budget.
+
+    Inside `with`, they are `current`, and a call that starts there counts as the same claimant.
+    """
+
+    def __init__(self, beside: "Files | None" = None) -> None:
+        self.claim: Claim = budget.claim(beside.claim if beside else None)
+        self._paths: list[str] = []
+
+    def new_path(self) -> str:
+        descriptor, path = tempfile.mkstemp(prefix="funcyard-", dir=directory)
+        os.close(descriptor)
+        self._paths.append(path)
+        return path
+
+    def close(self) -> None:
+        while self._paths:
+            Path(self._paths.pop()).unlink(missing_ok=True)
+        self.claim.release()
+
+    def __enter__(self) -> Self:
+        self._token = current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
+        self.close()
+
+
+current: ContextVar[Files | None] = ContextVar("spool_files", default=None)
