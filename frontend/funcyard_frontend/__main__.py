@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from funcyard_core import service
+from funcyard_core.server_header import hide_server_software
 from funcyard_core.tracing import start_tracing
 from funcyard_core.wire.link import MAX_HEADER_BYTES
 from funcyard_frontend.bodies import CLIENT_TIMEOUT_S, READ_AHEAD_BYTES
@@ -51,6 +52,7 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 async def serve(proxy: Proxy, sockets: list[socket.socket]) -> web.ServerRunner:
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    hide_server_software()
     server = Server(
         proxy,
         access_log=None,

@@ -114,8 +114,8 @@ class App:
             return (batch or link.load) * self.service_s < PACK_S
         return 0 < batch < min(link.load * DEEP_SHARE, DEEP_PACK_S / self.service_s)
 
-    async def hold(self, size_bytes: int) -> Link:
-        """Wait for what `take` could not give."""
+    async def hold(self, turn: asyncio.Future[Link], size_bytes: int) -> Link:
+        """Wait for what `take` could not give. `turn` names the request to `refuse_held`."""
         holding = self._holding
         if self.route.unavailable and not self.usable:
             raise self._unavailable()
@@ -124,7 +124,6 @@ class App:
             mine > ASSURED_HELD_BYTES and holding.bytes + size_bytes > MAX_HELD_BYTES
         ):
             raise Refusal(429, "Too many requests wait for this app to start.", retry_after_s=1)
-        turn: asyncio.Future[Link] = self._loop.create_future()
         self.held[turn] = self._loop.time()
         self._held_bytes += size_bytes
         holding.bytes += size_bytes
@@ -166,11 +165,14 @@ class App:
         self._spread_over = max(self._spread_over, expected)
         return max(route.http_concurrency, math.ceil(self.requests / self._spread_over))
 
-    def _give_up(self, turn: asyncio.Future[Link]) -> None:
+    def refuse_held(self, turn: asyncio.Future[Link], refusal: Refusal) -> None:
         if turn in self.held:
             del self.held[turn]
-            text = f"No instance of this app became ready in {self._holding.seconds:g} s."
-            turn.set_exception(Refusal(503, text, retry_after_s=5))
+            turn.set_exception(refusal)
+
+    def _give_up(self, turn: asyncio.Future[Link]) -> None:
+        text = f"No instance of this app became ready in {self._holding.seconds:g} s."
+        self.refuse_held(turn, Refusal(503, text, retry_after_s=5))
 
     def _unavailable(self) -> Refusal:
         return Refusal(503, self.route.unavailable, retry_after_s=10)

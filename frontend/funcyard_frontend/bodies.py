@@ -1,8 +1,10 @@
 """Moving bodies between a client and a link, holding no more than a window of each."""
 
 import asyncio
+import socket
+import struct
 
-from aiohttp import StreamReader, web
+from aiohttp import HttpVersion11, StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from funcyard_core.wire import link as wire
@@ -14,14 +16,15 @@ from funcyard_core.wire.stream import (
     Credit,
     End,
 )
-from funcyard_frontend.headers import drop_framing
+from funcyard_frontend.headers import response_headers
 from funcyard_frontend.link import RESPONSE_TIMEOUT_S, Download, Link, no_response
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
+from funcyard_frontend.responses import BODILESS, StreamResponse
 
 CLIENT_TIMEOUT_S = 60
 # Of a body that nobody takes yet: aiohttp stops at half of this, after a read as large again.
 READ_AHEAD_BYTES = 512 << 10
-_HANG_UP_CHECK_S = 1
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # linger, for no time
 _BROKEN_BODY = (web.RequestPayloadError, HttpProcessingError)
 
 
@@ -123,50 +126,44 @@ async def download(
     request: web.BaseRequest, link: Link, head: wire.Response, first: bytes, rest: Download
 ) -> web.StreamResponse:
     """Write a response as it arrives."""
-    response = web.StreamResponse(status=head.status, headers=head.headers)
-    drop_framing(response.headers)
+    response = StreamResponse(status=head.status, headers=response_headers(head.headers))
     response.content_length = length = declared_length(head)
-    bodiless = request.method == "HEAD" or head.status in (204, 304)
+    bodiless = request.method == "HEAD" or head.status in BODILESS
     whole = bodiless
     try:
         await response.prepare(request)
         if not bodiless:
-            written = await _relay(request, response, link, head.id, first, rest)
+            written = await _relay(response, link, head.id, first, rest)
             whole = written is not None and length in (None, written)
     except ConnectionError:
         pass
     finally:
         link.fail(head.id, client_gone())  # nothing is left to give up on if it ended
-        if not whole and request.transport is not None:
-            request.transport.close()  # a proper ending would pass off a part as the whole
+        if not whole:
+            _break_connection(request)
     return response
 
 
+def _break_connection(request: web.BaseRequest) -> None:
+    """Send what was written and no proper ending, which would pass off a part as the whole."""
+    if (transport := request.transport) is None or transport.is_closing():
+        return
+    if request.version < HttpVersion11:  # there a plain close is how a body ends
+        client = transport.get_extra_info("socket")
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    transport.close()
+
+
 async def _relay(
-    request: web.BaseRequest,
-    response: web.StreamResponse,
-    link: Link,
-    request_id: int,
-    first: bytes,
-    rest: Download,
+    response: web.StreamResponse, link: Link, request_id: int, first: bytes, rest: Download
 ) -> int | None:
     """The bytes written, or None if either side broke off."""
     await response.write(first)
     written, owed = len(first), 0
-    while request.transport is not None:
-        if rest.chunks.empty():
-            try:
-                async with asyncio.timeout(_HANG_UP_CHECK_S):
-                    chunk = await rest.chunks.get()
-            except TimeoutError:
-                continue
-        else:
-            chunk = rest.chunks.get_nowait()
-        if not chunk:
-            return None if chunk is None else written
+    while chunk := await rest.chunks.get():
         await response.write(chunk)
         written += len(chunk)
         if (owed := owed + len(chunk)) >= CREDIT_BYTES:
             link.channel.send(Credit(request_id, owed))
             rest.unacknowledged, owed = rest.unacknowledged - owed, 0
-    return None
+    return None if chunk is None else written

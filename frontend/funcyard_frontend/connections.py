@@ -6,6 +6,7 @@ And thousands of slow clients add up, though each has only a window.
 
 import asyncio
 import logging
+import select
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -25,6 +26,7 @@ MAX_CLIENT_BYTES = 384 << 20
 MAX_AHEAD_BYTES = 1 << 20
 _IDLE_BYTES = 8 << 10
 _REVIEW_S = 0.5
+_PEER_CLOSED = getattr(select, "POLLRDHUP", 0)  # only Linux has it
 _TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
     b"Connection: close\r\nContent-Length: 0\r\n\r\n"
@@ -64,6 +66,19 @@ class Connection(ExpressConnection):
         self.body = None
         self._messages.clear()
 
+    def end_if_client_left(self) -> None:
+        """While reading is paused, the event loop does not see a hang-up. So ask the kernel."""
+        transport = self.transport
+        if self.relayed is None or transport is None:
+            return
+        if not (transport.is_reading() or transport.is_closing()):
+            poll = select.poll()
+            # A reset always shows. After a mere close, a call under way may still read its body.
+            events = _PEER_CLOSED if self.relayed.turn else 0
+            poll.register(transport.get_extra_info("socket").fileno(), events)
+            if poll.poll(0):
+                transport.abort()
+
     def weight(self) -> int:
         """Roughly its memory. The parser keeps each header as bytes and as text."""
         size = _IDLE_BYTES + 2 * (self.ahead + self.head_bytes)
@@ -101,6 +116,8 @@ class Server(web.Server):
     def _review(self) -> None:
         asyncio.get_running_loop().call_later(_REVIEW_S, self._review)
         weights = {each: each.weight() for each in self.connections if isinstance(each, Connection)}
+        for connection in weights:
+            connection.end_if_client_left()
         if (excess := sum(weights.values()) - MAX_CLIENT_BYTES) > 0:
             self._shed(weights, excess)
 

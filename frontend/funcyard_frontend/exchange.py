@@ -1,5 +1,6 @@
 """One request, from when its app is known until it is answered and counted."""
 
+import asyncio
 from bisect import bisect_left
 from collections.abc import Callable
 from time import perf_counter
@@ -12,7 +13,7 @@ from funcyard_core.wire import link as wire
 from funcyard_core.wire.control import LATENCY_BUCKETS_S
 from funcyard_frontend.app import MAX_APP_REQUESTS, App
 from funcyard_frontend.link import Link, Outcome
-from funcyard_frontend.refusal import Refusal
+from funcyard_frontend.refusal import Refusal, client_gone
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -24,6 +25,8 @@ class Exchange:
     # Class-level defaults, so that a plain request sets only what it uses.
     body = b""
     link: Link | None = None
+    turn: asyncio.Future[Link] | None = None
+    """While it is held."""
     outcome: Outcome = None
     traced: "tuple[Tracing, Span] | None" = None
     notify: Callable[["Exchange"], None]
@@ -65,6 +68,13 @@ class Exchange:
             link.answered_s = now_s = perf_counter()
             self.app.service_s += (now_s - busy_since_s - self.app.service_s) / _SMOOTHING
         self.notify(self)
+
+    def hang_up(self) -> None:
+        """The client has left. A request that was sent counts until the host has answered it."""
+        if self.turn is not None:
+            self.app.refuse_held(self.turn, client_gone())
+        elif self.link is not None:
+            self.link.hang_up(self.request.id)
 
     def release(self) -> None:
         if (link := self.link) is not None:

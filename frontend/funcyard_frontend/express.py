@@ -8,23 +8,16 @@ takes it from there.
 """
 
 import time
-from email.utils import formatdate
-from functools import lru_cache
-from http import HTTPStatus
 from typing import Any, Protocol
 
 from aiohttp import HttpVersion11, web
-from aiohttp.http import SERVER_SOFTWARE, RawRequestMessage
-from aiohttp.http_writer import _serialize_headers
-from multidict import CIMultiDict
+from aiohttp.http import RawRequestMessage
 
 from funcyard_core.wire.stream import FIRST_PART_BYTES
 from funcyard_frontend.bodies import Upload
 from funcyard_frontend.exchange import Exchange
-from funcyard_frontend.headers import drop_framing
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
-
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+from funcyard_frontend.responses import BODILESS, start_of_head
 
 
 class Opener(Protocol):
@@ -40,6 +33,8 @@ class ExpressConnection(web.RequestHandler):
     """Of the latest request to have begun."""
     exchange: Exchange | None = None
     """Under way here, or waiting for `Proxy.handle` to take it."""
+    relayed: Exchange | None = None
+    """Taken by `Proxy.handle`."""
     upload: Upload | None = None
     ahead = 0
     """Bytes read of requests that have not begun."""
@@ -62,6 +57,8 @@ class ExpressConnection(web.RequestHandler):
             self.upload.send()  # which finds the body broken off
         if not self._in_flight:
             self._abandon()
+        if (exchange := self.exchange or self.relayed) is not None:
+            exchange.hang_up()
 
     def data_received(self, data: bytes) -> None:
         waiter, self._waiter = self._waiter, None  # or aiohttp would wake its task
@@ -119,17 +116,18 @@ class ExpressConnection(web.RequestHandler):
             self._wake()
             return
         response, body, rest = outcome
-        if rest or not (start := _start_of_head(response.status, tuple(response.headers))):
+        status = response.status
+        if rest or not (start := start_of_head(status, tuple(response.headers), int(time.time()))):
             self._wake()
             return
         if last := self._messages[0][0].should_close:  # type: ignore[union-attr]
             start += b"Connection: close\r\n"
-        date = _date(int(time.time()))
-        transport.write(
-            b"%bDate: %b\r\nContent-Length: %d\r\n\r\n%b" % (start, date, len(body), body)
-        )
+        if status in BODILESS:
+            transport.write(start + b"\r\n")
+        else:
+            transport.write(b"%bContent-Length: %d\r\n\r\n%b" % (start, len(body), body))
         self.exchange = None
-        exchange.close(response.status)
+        exchange.close(status)
         if last:
             transport.close()
             return
@@ -167,22 +165,3 @@ class ExpressConnection(web.RequestHandler):
 
     def _keep_alive_from_now(self) -> None:
         self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
-
-
-@lru_cache(maxsize=128)
-def _start_of_head(status: int, fields: tuple[tuple[str, str], ...]) -> bytes:
-    """All but the date and the length. Empty for a response that aiohttp must write."""
-    headers = CIMultiDict(fields)
-    if status in (204, 304) or "Date" in headers or "Content-Type" not in headers:
-        return b""
-    drop_framing(headers)
-    headers.setdefault("Server", SERVER_SOFTWARE)
-    try:
-        return _serialize_headers(f"HTTP/1.1 {status} {_PHRASES.get(status, '')}", headers)[:-2]
-    except ValueError:  # a line break in a header
-        return b""
-
-
-@lru_cache(maxsize=1)
-def _date(time_s: int) -> bytes:
-    return formatdate(time_s, usegmt=True).encode()

@@ -113,8 +113,10 @@ def _last(values: str) -> str:
     return values.rpartition(",")[2].strip()
 
 
-def drop_framing(headers: CIMultiDict[str]) -> None:
-    """A response's framing is the FrontEnd's: the connection may carry another app's next."""
+def response_headers(fields: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
+    """A function's, less the framing: the connection may carry another app's response next."""
+    headers = CIMultiDict(fields)
     for name in _RESPONSE_FRAMING:
         if name in headers:
             del headers[name]
+    return headers

@@ -11,7 +11,7 @@ from funcyard_core.wire import link as wire
 from funcyard_core.wire.channel import Channel, ProtocolError
 from funcyard_core.wire.control import Endpoint
 from funcyard_core.wire.stream import WINDOW_BYTES, Cancel, Chunk, Credit, End, Piece
-from funcyard_frontend.refusal import Refusal
+from funcyard_frontend.refusal import Refusal, client_gone
 
 log = logging.getLogger("funcyard.frontend")
 
@@ -101,6 +101,13 @@ class Link:
             download.chunks.put_nowait(None)
         if answer:
             answer(refusal)
+
+    def hang_up(self, request_id: int) -> None:
+        """Tell the host that a request's client has left. The host still answers the request."""
+        if request_id in self._pending:
+            self.channel.send(Cancel(request_id))
+        else:
+            self.fail(request_id, client_gone())
 
     def time_out(self, request_id: int) -> None:
         if request_id in self._pending:

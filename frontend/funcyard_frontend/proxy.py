@@ -11,9 +11,10 @@ from funcyard_core.wire import link as wire
 from funcyard_frontend import bodies
 from funcyard_frontend.exchange import Exchange
 from funcyard_frontend.express import ExpressConnection
-from funcyard_frontend.headers import RequestHeaders, drop_framing
+from funcyard_frontend.headers import RequestHeaders, response_headers
 from funcyard_frontend.link import Link
 from funcyard_frontend.refusal import Refusal, client_gone
+from funcyard_frontend.responses import WholeResponse
 from funcyard_frontend.routing import Routing
 
 # What a held request costs beside its headers and body: a connection, a parser and two tasks.
@@ -58,7 +59,7 @@ class Proxy:
         if (exchange := begun or await self._open_late(connection)) is None:
             self.unrouted += 1
             return self._no_app().response()
-        status = 500
+        connection.relayed, status = exchange, 500
         try:
             response = await _relay(request, exchange, None if begun else connection.head)
             status = response.status
@@ -66,6 +67,7 @@ class Proxy:
             response, status = refusal.response(), refusal.status
             refusal.__traceback__ = None  # a cycle, which would keep the body until a collection
         finally:
+            connection.relayed = None
             exchange.close(status)
         if self.closing:
             response.force_close()
@@ -117,6 +119,8 @@ async def _relay(
                 uploads = link.uploads
                 uploads[message.id] = connection.upload = upload
                 upload.send()
+            if request.transport is None:  # it left before there was a call to tell
+                exchange.hang_up()
             await answered.wait()
         if isinstance(outcome, Refusal):
             raise outcome
@@ -134,15 +138,20 @@ async def _take_link(request: web.BaseRequest, exchange: Exchange) -> Link:
     if (link := exchange.app.take()) is None:
         size = _HELD_REQUEST_BYTES + exchange.header_bytes() + len(exchange.body)
         size += exchange.request.more * bodies.READ_AHEAD_BYTES
-        link = exchange.link = await exchange.app.hold(size)
+        if request.transport is None:
+            raise client_gone()
+        exchange.turn = asyncio.get_running_loop().create_future()
+        try:
+            link = exchange.link = await exchange.app.hold(exchange.turn, size)
+        finally:
+            exchange.turn = None
         if request.transport is None:
             raise client_gone()
     return link
 
 
 def _whole_response(request: web.BaseRequest, head: wire.Response, body: bytes) -> web.Response:
-    response = web.Response(status=head.status, headers=head.headers, body=body)
-    drop_framing(response.headers)
+    response = WholeResponse(status=head.status, headers=response_headers(head.headers), body=body)
     if not body and request.method == "HEAD" and (length := bodies.declared_length(head)):
         response.headers["Content-Length"] = str(length)
     return response

@@ -1,18 +1,27 @@
 """A real FrontEnd and real link servers in the test's own loop, with the test as their host."""
 
 import asyncio
+import json
 import socket
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
 
+from funcyard_core.config import Settings
 from funcyard_core.wire.control import Endpoint, Route, Routes
 from funcyard_core.wire.link import Accepting
+from funcyard_core.wire.worker import FunctionMetadata, Result
 from funcyard_frontend.__main__ import serve
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_frontend.proxy import Proxy
 from funcyard_frontend.routing import Routing
+from funcyard_host.calls import Runtime
+from funcyard_host.function import Function
+from funcyard_host.host_json import read_host_json
+from funcyard_host.http.dispatch import Dispatcher
 from funcyard_host.http.server import LinkServer
+from funcyard_host.metadata import check_functions
 
 
 class Host(LinkServer):
@@ -90,3 +99,47 @@ async def frontend():
     for host in bench.hosts:
         host.close()
     await runner.cleanup()
+
+
+class Worker:
+    """A pool of one worker, which keeps each call until the test finishes it."""
+
+    def __init__(self):
+        self.workers = self.available = [self]
+        self.calls, self.bodies, self.sent, self.hang_ups = {}, {}, [], []
+
+    def dispatch(self, send_to):
+        send_to(self)
+
+    def begin(self, call, message, blob):
+        self.calls[message.id], self.bodies[message.id] = call, bytes(blob)
+
+    def send(self, message, blob=b""):
+        self.sent.append(type(message))
+
+    def hung_up(self, call_id):
+        self.hang_ups.append(call_id)
+
+    def finish(self, call_id):
+        self.calls.pop(call_id).hear(Result(call_id, [], 200), b"")
+
+
+@pytest.fixture
+def dispatching(frontend, tmp_path):
+    """Put the host's own HTTP side behind the FrontEnd, with one function at /api/f."""
+
+    async def start(**host_json):
+        (tmp_path / "host.json").write_text(json.dumps({"version": "2.0"} | host_json))
+        settings, worker = Settings({}), Worker()
+        config = read_host_json(tmp_path, settings)
+        trigger = {"name": "request", "type": "httpTrigger"}
+        [spec] = check_functions([FunctionMetadata("f", [trigger])], settings, config)
+        runtime = Runtime(worker, SimpleNamespace(write=lambda *_: None), None)
+        assign = SimpleNamespace(enforce_keys=False, cors_origins=[], keys={}, settings={})
+        dispatcher = Dispatcher(runtime, [Function(spec, None, config)], config, assign, None)
+        app = frontend.route(host := await frontend.host())
+        host.serve(dispatcher.handle, dispatcher.hang_up)
+        await frontend.until(lambda: app.usable)
+        return SimpleNamespace(app=app, worker=worker, dispatcher=dispatcher)
+
+    return start

@@ -138,6 +138,14 @@ def test_cookies_stay_apart(run):
     assert reply.headers["X-Frame-Options"] == "DENY"
 
 
+def test_a_functions_header_outranks_custom_headers_but_not_cors(run):
+    own = '[["x-frame-options", "SAMEORIGIN"], ["Access-Control-Allow-Origin", "*"]]'
+    headers = run.post("/api/headers", own, headers={"Origin": "https://shop.example"}).headers
+    assert headers.get_all("X-Frame-Options") == ["SAMEORIGIN"]
+    assert headers.get_all("Access-Control-Allow-Origin") == ["https://shop.example"]
+    assert run.get("/api/nothing").headers["X-Frame-Options"] == "DENY"
+
+
 def test_a_header_that_http_forbids_fails_only_its_call(run):
     assert run.post("/api/headers", '[["X: y", "z"]]').status == 500
     run.wait_for_log("HTTP forbids", function="headers")

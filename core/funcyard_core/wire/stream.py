@@ -34,6 +34,10 @@ class Credit(Message, tag="credit"):
 
 
 class Cancel(Message, tag="cancel"):
-    """The sender has given up on this call, or on the rest of its body."""
+    """The sender has given up on this call, or on the rest of its body.
+
+    From a FrontEnd it says that the client has left. If the request had come whole and no
+    response has begun, the function runs on and the host still answers.
+    """
 
     id: int

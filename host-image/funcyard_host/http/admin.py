@@ -88,12 +88,14 @@ class AdminApi:
                 facts = {"id": self._app, "state": "Running", "instanceId": self._instance}
                 return _json(facts | {"version": version("funcyard")})
             case "POST", "drain":
-                triggers.stopping.set()
+                triggers.pause()
                 return 202, [], b""
             case "GET", "drain/status":
                 active = sum(function.active for function in self._functions.values())
                 state = "InProgress" if active or triggers.tasks else "Completed"
-                state = state if triggers.stopping.is_set() else "Disabled"
+                state = (
+                    state if triggers.paused or triggers.runtime.draining.is_set() else "Disabled"
+                )
                 return _json({"state": state, "outstandingInvocations": active})
             case "POST", "resume":
                 triggers.listen()

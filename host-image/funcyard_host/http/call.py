@@ -1,6 +1,6 @@
 """A call by an HTTP request. Bodies that stream are passed through, message by message."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from time import monotonic
 from typing import Any
 
@@ -15,7 +15,9 @@ from funcyard_host import expressions
 from funcyard_host.calls import Call, Runtime
 from funcyard_host.function import Function
 from funcyard_host.http import responses
+from funcyard_host.http.host_headers import HostHeaders, with_host_headers
 from funcyard_host.http.session import Headers, Session
+from funcyard_host.pool import Pool
 from funcyard_host.worker import Worker
 
 _Messages = list[tuple[Any, bytes]]
@@ -24,12 +26,16 @@ _Messages = list[tuple[Any, bytes]]
 class Endpoint:
     """An HTTP function, with what its requests would otherwise each work out."""
 
-    def __init__(self, runtime: Runtime, function: Function, finished: Callable[[], None]) -> None:
+    def __init__(
+        self, runtime: Runtime, function: Function, finished: Callable[[], None], *, queued: bool
+    ) -> None:
+        """`queued` says that calls may wait their turn under `maxConcurrentRequests`."""
         self.runtime = runtime
         self.function = function
         self.finished = finished
         self.keys: frozenset[str] | None = frozenset()  # None lets everyone in
         self.plain = not function.inputs and function.spec.retry is None
+        self.direct = self.plain and not queued  # a call is with a worker as soon as it begins
         # Expressions may name the body's fields, and a retry must send it again.
         self.needs_whole_body = function.uses_metadata or function.spec.retry is not None
         self.checked_head: tuple[int, Headers] = (204, [])
@@ -39,9 +45,11 @@ class HttpCall(Call):
     # Messages that came early: for a worker not yet chosen, or behind outputs being written.
     for_worker: _Messages | None = None
     for_frontend: _Messages | None = None
-    uploaded = False
+    followed = False  # whether it is among its session's `streams`
+    uploading = False
     responding = False
-    abandoned = False
+    hung_up = False
+    abandoned = False  # its client left in the middle of a body, so the call cannot go on
     over = False
 
     def __init__(
@@ -52,7 +60,7 @@ class HttpCall(Call):
         body: bytes,
         query: dict[str, str],
         params: dict[str, str],
-        added_headers: Headers,
+        added_headers: HostHeaders | None,
     ) -> None:
         self.runtime = endpoint.runtime
         self.function = endpoint.function
@@ -63,9 +71,20 @@ class HttpCall(Call):
         self.query = query
         self.params = params
         self.added_headers = added_headers
-        if request.more:
-            self.for_worker = []
-            session.streams[request.id] = self
+
+    def follow(self) -> None:
+        """Hear what else the FrontEnd says of this request."""
+        self.followed = True
+        self.session.streams[self.request.id] = self
+
+    def expect_body(self) -> None:
+        self.uploading, self.for_worker = True, []
+
+    def hang_up(self) -> None:
+        if not self.hung_up:
+            self.hung_up = True
+            if self.worker is not None:
+                self.worker.hung_up(self.id)
 
     def metadata(self) -> dict[str, Any]:
         return expressions.http_metadata(self.body, self.query, self.params, self.request.headers)
@@ -74,7 +93,7 @@ class HttpCall(Call):
         return self.request.headers
 
     def can_retry(self) -> bool:
-        return not (self.responding or self.abandoned or self.for_frontend is not None)
+        return not (self.responding or self.hung_up or self.for_frontend is not None)
 
     def send_to(self, worker: Worker) -> None:
         if self.abandoned:
@@ -97,17 +116,20 @@ class HttpCall(Call):
         )
         self.worker, self.sent_s = worker, monotonic()
         worker.begin(self, message, blob)
-        if self.for_worker:
-            early, self.for_worker = self.for_worker, None
+        if self.followed:
+            early, self.for_worker = self.for_worker or [], None
             for chunk, data in early:
                 self.from_frontend(chunk, data)
+            if self.hung_up:
+                worker.hung_up(self.id)
 
     def from_frontend(self, message: Any, blob: bytes) -> None:
         if type(message) is End:
-            self.uploaded = True
+            self.uploading = False
         elif type(message) is Cancel:
-            if self.uploaded and not self.responding:
-                return  # as with a small request, the function runs on
+            self.hang_up()
+            if not (self.uploading or self.responding):
+                return  # the function runs on
             self.abandoned = True
         if self.worker is not None:
             self.worker.send(replace(message, id=self.id), blob)
@@ -152,8 +174,8 @@ class HttpCall(Call):
         except AppConfigError as error:
             self.fail(str(error))
             return
-        if self.added_headers:
-            headers = _combined(headers, self.added_headers)
+        if self.added_headers is not None:
+            headers = with_host_headers(headers, self.added_headers)
         if result.more:
             self._stream(link.Response(self.request.id, status, headers, True), body)
             return
@@ -175,15 +197,14 @@ class HttpCall(Call):
             self.worker.send(Cancel(self.id))
         if self.responding:
             self.session.send(Cancel(self.request.id))
-        elif ours:
-            headers = responses.TEXT + self.added_headers
-            self.session.respond(self.request.id, 500, headers, f"{error}\n".encode())
-        else:
-            self.session.respond(self.request.id, 500, self.added_headers)
+            return
+        headers, text = (responses.TEXT, f"{error}\n") if ours else ([], "")
+        headers = with_host_headers(headers, self.added_headers)
+        self.session.respond(self.request.id, 500, headers, text.encode())
 
     def _stream(self, head: link.Response, first: bytes) -> None:
         self.responding = True
-        self.session.streams[head.id] = self
+        self.follow()
         self.session.send(head, first)
         if self.session.channel.closed.done():
             self.from_frontend(Cancel(head.id), b"")
@@ -193,12 +214,20 @@ class HttpCall(Call):
 
     def _end(self) -> None:
         self.over = True
-        if self.request.more or self.responding:
+        if self.followed:
             self.session.streams.pop(self.request.id, None)
         self.endpoint.finished()
 
 
-def _combined(own: Headers, added: Headers) -> Headers:
-    """Browsers refuse a CORS header that comes twice, so the host's replaces the function's."""
-    replaced = {name.lower() for name, _ in added} - {"vary"}
-    return [header for header in own if header[0].lower() not in replaced] + added
+def tell_hang_ups(pool: Pool, session: Session, request_ids: Container[int] | None) -> None:
+    """Find the calls of these requests, or of all the session's, and say that their clients left.
+
+    Calls that went straight to a worker are kept by their request's id nowhere, as that would
+    cost every request something for the sake of a few.
+    """
+    for worker in pool.workers:
+        for call in list(worker.calls.values()):
+            if not isinstance(call, HttpCall) or call.session is not session:
+                continue
+            if request_ids is None or call.request.id in request_ids:
+                call.hang_up()

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from urllib.parse import unquote_plus
 
 from funcyard_core import keys as key_names
@@ -14,10 +15,11 @@ from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson
 from funcyard_host.http import responses
 from funcyard_host.http.auth import accepted_keys, presented_key
-from funcyard_host.http.call import Endpoint, HttpCall
+from funcyard_host.http.call import Endpoint, HttpCall, tell_hang_ups
 from funcyard_host.http.cors import Cors
+from funcyard_host.http.host_headers import HostHeaders, with_host_headers
 from funcyard_host.http.router import Router, split_path
-from funcyard_host.http.session import Headers, Session
+from funcyard_host.http.session import Session
 from funcyard_host.http.template import Segment, parse_template
 
 Admin = Callable[[Request, list[str], bytes], Awaitable[responses.Response]]
@@ -47,7 +49,9 @@ class Dispatcher:
         admin: Admin,
     ) -> None:
         self.outstanding = 0
+        self.hang_up = partial(tell_hang_ups, runtime.pool)
         self._pool = runtime.pool
+        self._added = HostHeaders(host.custom_headers, []) if host.custom_headers else None
         self._host = host
         self._admin = admin
         self._enforce_keys = assign.enforce_keys
@@ -57,9 +61,10 @@ class Dispatcher:
         self._cors = None
         if assign.cors_origins:
             self._cors = Cors(assign.cors_origins, credentials=assign.cors_credentials)
-        finished = self._finished if host.max_concurrent_requests is None else self._make_room
+        queued = host.max_concurrent_requests is not None
+        finished = self._make_room if queued else self._finished
         self._endpoints = [
-            (route, Endpoint(runtime, function, finished))
+            (route, Endpoint(runtime, function, finished, queued=queued))
             for function in functions
             if (route := function.spec.route)
         ]
@@ -79,23 +84,26 @@ class Dispatcher:
             endpoint.keys = accepted_keys(keys, level, endpoint.function.name)
 
     def handle(self, session: Session, request: Request, body: bytes) -> None:
-        added = self._host.custom_headers
+        added = self._added
         if self._cors is not None:
             if (preflight := self._cors.preflight(request)) is not None:
                 session.respond(request.id, 204, preflight)
                 return
-            added = added + self._cors.headers(request)
+            added = HostHeaders(self._host.custom_headers, self._cors.headers(request))
         path, _, text = request.target.partition("?")
         query = parse_query(text) if text else {}
         if (found := self._router.find(request.method, path)) is None:
             if path == "/" and request.method in ("GET", "HEAD"):
-                session.respond(request.id, 200, responses.TEXT + added, _HOME_PAGE)
+                session.respond(
+                    request.id, 200, with_host_headers(responses.TEXT, added), _HOME_PAGE
+                )
             else:
-                session.respond(request.id, 404, added)
+                session.respond(request.id, 404, with_host_headers([], added))
             return
         endpoint, params = found
         if status := self._refusal(endpoint, request, path, query):
-            session.respond(request.id, status, added + [("Retry-After", "1")] * (status == 429))
+            own = [("Retry-After", "1")] if status == 429 else []
+            session.respond(request.id, status, with_host_headers(own, added))
         elif request.more and (endpoint is None or endpoint.needs_whole_body):
             session.collect(request.id, body, lambda whole: self._again(session, request, whole))
         elif endpoint is None:
@@ -106,6 +114,12 @@ class Dispatcher:
         else:
             self.outstanding += 1
             call = HttpCall(endpoint, session, request, body, query, params, added)
+            if endpoint.direct and not request.more:
+                call.begin()
+                return
+            call.follow()
+            if request.more:
+                call.expect_body()
             if self._host.max_concurrent_requests is None:
                 call.begin()
             else:
@@ -137,14 +151,19 @@ class Dispatcher:
             self._pool.dispatch(lambda _: self.handle(session, request, body))
 
     async def _call_admin(
-        self, session: Session, request: Request, path: list[str], body: bytes, added: Headers
+        self,
+        session: Session,
+        request: Request,
+        path: list[str],
+        body: bytes,
+        added: HostHeaders | None,
     ) -> None:
         status, headers, answer = 500, list[tuple[str, str]](), b""
         try:
             status, headers, answer = await self._admin(request, path, body)
         finally:
             self.outstanding -= 1
-            session.respond(request.id, status, headers + added, answer)
+            session.respond(request.id, status, with_host_headers(headers, added), answer)
 
     def _finished(self) -> None:
         self.outstanding -= 1

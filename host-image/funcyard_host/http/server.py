@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 
 from funcyard_core.wire.link import Accepting, Refused, Request
-from funcyard_host.http.session import Session
+from funcyard_host.http.session import HangUp, Session
 
 
 def _refuse(session: Session, request: Request, _: bytes) -> None:
@@ -17,6 +17,7 @@ class LinkServer:
         self.secrets = (secrets.token_urlsafe(32), secrets.token_urlsafe(32))
         self.sessions: set[Session] = set()
         self._handle: Callable[[Session, Request, bytes], None] = _refuse
+        self._hang_up: HangUp | None = None
         self._state = Accepting(False)
 
     async def listen(self, address: str, port: int) -> int:
@@ -25,10 +26,12 @@ class LinkServer:
         )
         return int(self._server.sockets[0].getsockname()[1])
 
-    def serve(self, handle: Callable[[Session, Request, bytes], None]) -> None:
-        self._handle = handle
+    def serve(
+        self, handle: Callable[[Session, Request, bytes], None], hang_up: HangUp | None = None
+    ) -> None:
+        self._handle, self._hang_up = handle, hang_up
         for session in self.sessions:
-            session.handle = handle
+            session.handle, session.hang_up = handle, hang_up
 
     def announce(self, state: Accepting) -> None:
         if state != self._state:
@@ -42,7 +45,7 @@ class LinkServer:
             session.channel.close()
 
     def _opened(self, session: Session) -> None:
-        session.handle = self._handle
+        session.handle, session.hang_up = self._handle, self._hang_up
         self.sessions.add(session)
         session.channel.closed.add_done_callback(lambda _: self.sessions.discard(session))
         session.send(self._state)

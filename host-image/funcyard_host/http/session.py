@@ -2,7 +2,7 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Protocol
 
 from funcyard_core.wire import link as wire
@@ -12,6 +12,8 @@ from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES, Cancel, Ch
 _GREETING_TIMEOUT_S = 5
 
 Headers = list[tuple[str, str]]
+# Takes the ids of requests whose clients have left, other than `streams`. None means all of them.
+HangUp = Callable[["Session", Container[int] | None], None]
 
 
 class Stream(Protocol):
@@ -22,6 +24,7 @@ class Stream(Protocol):
 
 class Session:
     handle: Callable[["Session", wire.Request, bytes], None]
+    hang_up: HangUp | None = None
 
     def __init__(self, secrets: tuple[str, str], opened: Callable[["Session"], None]) -> None:
         """`secrets` are the FrontEnd's and the host's. `opened` sets `handle`."""
@@ -30,6 +33,7 @@ class Session:
             wire.to_host, self._greet, max_frame_bytes=MAX_GREETING_BYTES, silence_s=wire.SILENCE_S
         )
         self.send = self.channel.send
+        self._hung_up: set[int] = set()
         self._secrets = secrets
         self._opened = opened
         self._deadline = asyncio.get_running_loop().call_later(
@@ -68,11 +72,22 @@ class Session:
             self.handle(self, message, blob)
         elif type(message) is not wire.Greeting and (stream := self.streams.get(message.id)):
             stream.from_frontend(message, blob)
+        elif type(message) is Cancel:
+            if not self._hung_up:  # clients leave in crowds, and one search serves them all
+                asyncio.get_running_loop().call_soon(self._tell_hang_ups)
+            self._hung_up.add(message.id)
+
+    def _tell_hang_ups(self) -> None:
+        request_ids, self._hung_up = self._hung_up, set()
+        if self.hang_up is not None:
+            self.hang_up(self, request_ids)
 
     def _closed(self, _: object) -> None:
         self._deadline.cancel()
         for request_id, stream in list(self.streams.items()):
             stream.from_frontend(Cancel(request_id), b"")
+        if self.hang_up is not None:
+            self.hang_up(self, None)
 
 
 class _Sender:
