@@ -14,6 +14,7 @@ from funcyard_cli.observe import commands as observe_commands
 from funcyard_cli.options import Kubeconfig, KubeContext, Namespace
 from funcyard_cli.output import error
 from funcyard_core.errors import AppConfigError
+from funcyard_core.redaction import redact
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,6 +55,7 @@ def funcyard(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # whatever the terminal's encoding
+    redact.add_settings(os.environ)  # pip, npm and kubectl's plugins get it, and may quote it
     try:
         app(prog_name="funcyard")
     except (CommandError, AppConfigError) as failure:

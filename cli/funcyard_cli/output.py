@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from funcyard_core.redaction import redact
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
@@ -24,11 +26,11 @@ def styled(text: object, style: str | None, stream: TextIO | None = None) -> str
 
 
 def error(message: str) -> None:
-    print(styled("error:", "red", sys.stderr), plain(message), file=sys.stderr)
+    print(styled("error:", "red", sys.stderr), plain(redact(message)), file=sys.stderr)
 
 
 def warning(message: str) -> None:
-    print(styled("warning:", "yellow", sys.stderr), plain(message), file=sys.stderr)
+    print(styled("warning:", "yellow", sys.stderr), plain(redact(message)), file=sys.stderr)
 
 
 def print_json(document: object) -> None:

@@ -7,12 +7,14 @@ from typing import Any
 
 import pyjson5
 
+from funcyard_core import credentials
 from funcyard_core.errors import AppConfigError
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 64
 
 _SETTING = re.compile(r"%([^%]*)%")
+_SETTING_NAME = re.compile(r"[\w.: -]{1,200}")
 _TIMESPAN = re.compile(r"(?:(\d{1,8})\.)?(\d\d?):(\d\d?)(?::(\d\d?(?:\.\d+)?))?")
 
 
@@ -88,17 +90,26 @@ class Settings(Mapping[str, str]):
     def __len__(self) -> int:
         return len(self._values)
 
-    def require(self, name: str) -> str:
-        if name not in self:
-            raise missing_setting(name)
-        return self[name]
-
     def resolve(self, text: str) -> str:
         """Replace each `%name%` by that setting."""
-        return _SETTING.sub(lambda match: self.require(match[1]), text)
+        unset = next((name for name in _SETTING.findall(text) if name not in self), None)
+        if unset is not None:
+            # In a pasted signature, a piece between two escapes can look like a name.
+            raise missing_setting(text if any(credentials.shaped(text)) else unset)
+        return _SETTING.sub(lambda match: self[match[1]], text)
+
+
+def could_name_a_setting(text: str) -> bool:
+    """False for a connection string or a URL, which people paste where a name belongs."""
+    return bool(_SETTING_NAME.fullmatch(text))
 
 
 def missing_setting(name: str) -> AppConfigError:
+    if not could_name_a_setting(name):
+        return AppConfigError(
+            "What stands between two % signs must be an app setting's name, and this is none. "
+            "Put the value in an app setting, and write that setting's name there."
+        )
     return AppConfigError(
         f"The app setting {name!r} is not set. Add it to the FunctionApp's settings or, for a "
         "local run, under Values in local.settings.json."

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from funcyard_core.redaction import redact
+
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
@@ -35,7 +37,7 @@ def timestamp(time_s: float) -> str:
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        message = super().format(record).encode(errors="backslashreplace").decode()
+        message = redact(super().format(record)).encode(errors="backslashreplace").decode()
         line = {
             "time": timestamp(record.created),
             "level": _LEVEL_NAMES.get(record.levelname, record.levelname.title()),

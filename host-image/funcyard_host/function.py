@@ -1,6 +1,9 @@
 """A function that is ready to be called: its bindings opened, and its running totals."""
 
+from functools import partial
+
 from funcyard_core.errors import AppConfigError
+from funcyard_core.redaction import redact
 from funcyard_core.sources import registry
 from funcyard_core.sources.base import Input, Output, SourceContext, Trigger
 from funcyard_core.wire.control import LATENCY_BUCKETS_S, FunctionInfo, FunctionStats
@@ -32,25 +35,28 @@ class Function:
         self.errors = 0
         self.duration_s = 0.0
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
+        self.open_trigger = partial(registry.open_trigger, spec.name, spec.trigger, context)
+        redact.add_document(spec.declared_bindings)
         if not self.error:
             try:
                 self._open(context)
             except AppConfigError as error:
                 self.error = str(error)
+        self.error = redact(self.error)
 
     def _open(self, context: SourceContext) -> None:
         spec = self.spec
         self.inputs = {b["name"]: registry.open_input(b, context) for b in spec.inputs}
         self.outputs = {b["name"]: registry.open_output(b, context) for b in spec.outputs}
         if spec.kind not in (HTTP, TIMER, WARMUP) and not spec.disabled:
-            self.trigger = registry.open_trigger(spec.name, spec.trigger, context)
+            self.trigger = self.open_trigger()
 
     def info(self) -> FunctionInfo:
         spec, route = self.spec, self.spec.route
         return FunctionInfo(
             name=spec.name,
             trigger=spec.trigger,
-            route=route.text if route else "",
+            route=redact(route.text) if route else "",
             methods=sorted(route.methods) if route else [],
             auth_level=route.auth_level if route else "",
             disabled=spec.disabled,

@@ -6,6 +6,7 @@ import time
 
 import msgspec
 
+from funcyard_core.redaction import redact
 from funcyard_core.service import timestamp
 from funcyard_core.wire.worker import LEVELS
 
@@ -43,6 +44,10 @@ class FunctionLogs:
             self._millisecond, self._time = millisecond, timestamp(now_s)
         if len(message) > MAX_MESSAGE_CHARS:
             message = f"{message[:MAX_MESSAGE_CHARS]}... ({len(message)} characters in all)"
+        # What a function logs on purpose is its own business. An error, though, may be one that
+        # nothing caught, and a worker reports that just as it does the app's own lines.
+        if level >= WARNING and (level >= ERROR or not category.endswith(".User")):
+            message = redact(message)
         invocation = f"{self._prefix}{call:012x}" if call else ""
         self._lines.append(
             _Line(

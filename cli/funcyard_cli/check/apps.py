@@ -23,6 +23,7 @@ from funcyard_core.config import read_json
 from funcyard_core.controller.driver import Problem, Revision
 from funcyard_core.controller.revisions import Release
 from funcyard_core.errors import AppConfigError
+from funcyard_core.redaction import redact
 from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec
 from funcyard_core.wire.control import Assign, Package
 
@@ -64,12 +65,14 @@ async def _check_all(paths: Sequence[Path], children: Children, show: bool) -> l
             report = AppReport(str(app.source), app.name, app.spec.runtime.stack)
             report.warnings, project.warnings = project.warnings, []
             pending.append((report, asyncio.create_task(check_app(project, app, report))))
+    reports = []
     for report, task in pending:
         if task is not None:
             await task
+        reports.append(msgspec.convert(redact.document(msgspec.to_builtins(report)), AppReport))
         if show:
-            print(render(report), end="\n\n" if len(pending) > 1 else "\n", flush=True)
-    return [report for report, _ in pending]
+            print(render(reports[-1]), end="\n\n" if len(pending) > 1 else "\n", flush=True)
+    return reports
 
 
 async def _check_app(
@@ -104,6 +107,7 @@ async def _check_app(
     )
     directory = Path(tempfile.mkdtemp(prefix="", dir=children.directory))
     result = await _probe(app, assign, directory, children)
+    redact.add_document([function.trigger for function in result.functions])
     report.errors += filter(None, [result.error])
     report.functions = [
         FunctionReport(
@@ -114,6 +118,7 @@ async def _check_app(
     # The probe has reported a host.json that cannot be read.
     with contextlib.suppress(AppConfigError):
         host_json = read_json(probe.app_directory(assign, directory / "wwwroot") / "host.json")
+        redact.add_document(host_json)
         report.warnings += host_keys.without_effect(host_json)
     report.runs = not report.errors and not any(each.error for each in report.functions)
 
@@ -141,7 +146,7 @@ async def _probe(
             if "time" not in record:
                 said.append(message)
             if message.startswith("Installing"):  # this can take minutes
-                print(plain(f"{app.name}: {message}"), file=sys.stderr)
+                print(plain(redact(f"{app.name}: {message}")), file=sys.stderr)
 
     exchange, fault = directory / "exchange.json", ""
     async with asyncio.TaskGroup() as group:

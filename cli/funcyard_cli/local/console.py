@@ -12,6 +12,7 @@ from typing import Any
 from funcyard_cli import log_lines
 from funcyard_cli.output import table
 from funcyard_core.controller.driver import App, Plan
+from funcyard_core.redaction import redact
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus
 from funcyard_core.service import timestamp
 
@@ -36,7 +37,9 @@ class Console(logging.Handler):
         self._shown: dict[tuple[str, str, str], object] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = _line(_LEVELS.get(record.levelname, record.levelname.title()), self.format(record))
+        line = _line(
+            _LEVELS.get(record.levelname, record.levelname.title()), redact(self.format(record))
+        )
         self._write([self._text(line | {"category": record.name} | getattr(record, "fields", {}))])
 
     def show_lines(self, lines: list[bytes], instance: str | None = None) -> None:

@@ -11,6 +11,7 @@ from funcyard_cli.local.yaml_file import Document
 from funcyard_core import keys
 from funcyard_core.config import Settings, integer
 from funcyard_core.errors import AppConfigError
+from funcyard_core.redaction import redact
 from funcyard_core.resources import (
     AppScale,
     Cors,
@@ -154,6 +155,8 @@ def _add(
         project.warnings.append(f"{name[1]}: {fault}")
     spec = spec.model_copy(update={"node_selector": spec.node_selector | labels})
     given_keys = manifests.entries.get(("Secret", (name[0], keys.secret_name(name[1]))), {})
+    redact.add_settings(settings)
+    redact.add_keys(given_keys)
     edition = code_files.edition(package) if package else ""
     project.apps["/".join(name)] = LocalApp(
         *name, source, spec, settings, given_keys, edition, problem

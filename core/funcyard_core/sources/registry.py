@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, cast
 
-from funcyard_core.config import lower_keys
+from funcyard_core.config import Settings, could_name_a_setting, lower_keys
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Input, Output, SourceContext, Trigger
+from funcyard_core.sources.options import connection_names, connection_string
 
 # (type in lower case, direction): (module, class)
 _SOURCES = {
@@ -113,9 +114,24 @@ def _find(binding: Binding, direction: str) -> Any:
 
 
 def _resolve(binding: Binding, context: SourceContext) -> Binding:
+    written = lower_keys(dict(binding))
+    for name in ("connection", "connectionStringSetting"):
+        _check_connection(name, str(written.get(name.lower()) or "").strip(), context.settings)
     # The programming models write null for what the user left out.
     return {
         key: context.settings.resolve(value) if isinstance(value, str) else value
-        for key, value in lower_keys(dict(binding)).items()
+        for key, value in written.items()
         if value is not None
     }
+
+
+def _check_connection(name: str, given: str, settings: Settings) -> None:
+    """Refuse a connection string, pasted or read from a `%setting%`, where a name belongs."""
+    if could_name_a_setting(given.replace("%", "")):
+        given = settings.resolve(given)
+    is_set = any(connection_string(settings, each) for each in connection_names(given))
+    if given and not is_set and not could_name_a_setting(given):
+        raise AppConfigError(
+            f"`{name}` takes a setting's name, not its value. Put the connection string in an app "
+            "setting, and write that setting's name there, with no % signs."
+        )
