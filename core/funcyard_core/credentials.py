@@ -29,7 +29,7 @@ _SHAPES = re.compile(
             r"""://[^\s/:"]*:(?!\d+/|\[hidden)([^\s/"]+|[^\s"]{1,256})@""",
             r"://([\w.~%+=-]{16,})@",
             # An Authorization header
-            r"\b(?:bearer |basic |sharedkey \w{1,24}:)(?=[a-z]{0,40}[\d+/])([\w.~+/=-]{16,})",
+            r"\b(?:bearer |basic |sharedkey \w{1,24}:)(?=[a-z/]{0,40}[\d+=])([\w.~+/=-]{16,})",
             # A JSON Web Token, and keys as Storage, Service Bus and Azure Functions make them
             r"(?<![\w+/-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
             r"|(?:[a-z\d+/]{86}==|[a-z\d+/]{43}=|[\w-]{54}==)(?![\w=]))",
