@@ -12,6 +12,7 @@ Being told costs nothing: secrets are worked out when there is first something t
 """
 
 import json
+import math
 import re
 import string
 from collections.abc import Iterator, Mapping
@@ -35,10 +36,14 @@ _LABEL = re.compile(r"[\w.:-]{1,64}")
 class Redactor:
     """Call it with a text, to get that text with `[hidden: SETTING]` or `[hidden]` for secrets."""
 
-    def __init__(self, settings: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, settings: Mapping[str, str] | None = None, *, budget_chars: float = math.inf
+    ) -> None:
+        """Values that do not fit in the budget are not searched for secrets."""
+        self._budget_chars = budget_chars
         self._unread: list[Iterator[tuple[str, str]]] = []  # of (label, secret)
         self._labels: dict[str, str] = {}  # by piece of a secret, in lower case
-        self._lengths: dict[str, frozenset[int]] = {}  # of the pieces, by how they start
+        self._lengths: dict[str, bytes] = {}  # of the pieces, by how they start
         self._cache: dict[str, str] = {}
         self.add_settings(settings or {})
 
@@ -46,6 +51,7 @@ class Redactor:
         self._unread.append(
             (name, secret)
             for name, value in dict(settings).items()
+            if self._affords(value)
             for secret in credentials.in_setting(name, value)
         )
 
@@ -54,7 +60,11 @@ class Redactor:
 
     def add_document(self, document: object) -> None:
         """Learn of credentials that were pasted into JSON, such as host.json or bindings."""
-        self._unread.append(("", secret) for secret in _in_document(document))
+        self._unread.append(
+            ("", secret)
+            for text in filter(self._affords, _texts(document))
+            for secret in credentials.in_text(text)
+        )
 
     def __call__(self, text: str) -> str:
         if not text:
@@ -79,6 +89,12 @@ class Redactor:
             return [self.document(item) for item in value]
         return self(value) if isinstance(value, str) else value
 
+    def _affords(self, text: str) -> bool:
+        if not MIN_SECRET_CHARS <= len(text) <= self._budget_chars:
+            return False
+        self._budget_chars -= len(text)
+        return True
+
     def _index(self, label: str, secret: str) -> None:
         label = label if _LABEL.fullmatch(label) else ""
         escaped = repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, "", errors="replace")
@@ -91,7 +107,8 @@ class Redactor:
                 piece = spelling[at : at + _PIECE_CHARS]
                 self._labels.setdefault(piece, label)
                 start = piece[:MIN_SECRET_CHARS]
-                self._lengths[start] = self._lengths.get(start, frozenset()) | {len(piece)}
+                if len(piece) not in (lengths := self._lengths.get(start, b"")):
+                    self._lengths[start] = lengths + bytes([len(piece)])
 
     def _known(self, text: str) -> Iterator[tuple[int, int, str]]:
         lower, lengths = text.translate(_LOWER), self._lengths
@@ -116,7 +133,7 @@ class Redactor:
         return "".join(parts) + text[done:]
 
 
-def _in_document(document: object) -> Iterator[str]:
+def _texts(document: object) -> Iterator[str]:
     waiting = [document]
     while waiting:
         value = waiting.pop()
@@ -125,7 +142,7 @@ def _in_document(document: object) -> Iterator[str]:
         elif isinstance(value, list):
             waiting += value
         elif isinstance(value, str):
-            yield from credentials.in_text(value)
+            yield value
 
 
 # This process's own. A host tells it of its app; the operator, which serves many, tells it nothing.

@@ -121,3 +121,8 @@ def test_time_grows_no_faster_than_the_text(unit):
 
     # Were it quadratic, ten times the text would take a hundred times as long.
     assert cpu_s(30_000) < 40 * max(cpu_s(3_000), 0.002)
+
+
+def test_a_value_past_the_budget_is_passed_over_and_hides_no_other():
+    redact = Redactor({"A_PASSWORD": "long-" * 20, "B_PASSWORD": "brief"}, budget_chars=50)
+    assert redact("long-long-long-, brief") == "long-long-long-, [hidden: B_PASSWORD]"
