@@ -78,6 +78,15 @@ async def test_a_message_that_crashed_its_hosts_is_poison_without_running(queue,
     assert not host.events
 
 
+async def test_a_poison_message_does_not_expire(queue, app):
+    await queue.put(["bad"])
+    app(queue.settings, {"queues": {"maxDequeueCount": 1}}).listen(queue.trigger, lambda _: False)
+    await until(queue.poison)
+    async with queue.client("-poison") as client:
+        [message] = await client.peek_messages()
+    assert message.expires_on.year > 3000
+
+
 async def test_a_poison_queue_keeps_its_own_failures(azurite, app):
     queue = StorageQueue(azurite)
     queue.name += "-poison"

@@ -124,7 +124,7 @@ class QueueTrigger:
 
     async def _poison(self, message: Message) -> None:
         queue = Queue(self._queue.client, self._queue.name + _POISON)
-        await queue.send(message.text)
+        await queue.send(message.text, expires=False)  # by default it would be gone in a week
         wake_pollers(self._context, queue)
 
     async def aclose(self) -> None:
