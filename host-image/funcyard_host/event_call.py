@@ -1,6 +1,7 @@
 """A call by any trigger but HTTP."""
 
 import asyncio
+from collections.abc import Hashable
 from time import monotonic
 from typing import Any
 
@@ -12,34 +13,36 @@ from funcyard_host.calls import Call, Runtime
 from funcyard_host.function import Function
 from funcyard_host.logs import INFORMATION
 from funcyard_host.metadata import TIMER
-from funcyard_host.worker import Worker
+from funcyard_host.worker import Repeatable, Worker
 
 
 class EventCall(Call):
-    """A call by any trigger but HTTP. `done` resolves to whether it succeeded."""
+    """A call by any trigger but HTTP."""
 
     def __init__(self, runtime: Runtime, function: Function, event: Event) -> None:
         super().__init__(runtime, function)
-        self.done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._value = event.value
-        self._metadata = event.metadata
+        self._done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._event = event
         self._trace: dict[str, str] = {}
         if function.spec.kind == TIMER:
             self.success_level = INFORMATION
-        elif fields := expressions.payload_fields(event.value):
-            self._metadata = dict(event.metadata)
-            expressions.merge(self._metadata, fields)
+
+    async def run(self) -> bool:
+        """Whether the function and its outputs succeeded."""
+        self.begin()
+        return await self._done
 
     def metadata(self) -> dict[str, Any]:
-        return self._metadata
+        return expressions.binding_data(self._event.metadata, self._event.value)
 
     def trace_headers(self) -> dict[str, str]:
         return self._trace
 
     def send_to(self, worker: Worker) -> None:
-        function = self.function
-        invocation, blob = self.invocation([(function.spec.trigger["name"], self._value)])
-        invocation.metadata = self._metadata
+        function, event = self.function, self._event
+        invocation, blob = self.invocation([(function.spec.trigger["name"], event.value)])
+        if function.spec.kind != TIMER:
+            invocation.metadata = expressions.trigger_metadata(event.metadata, event.value)
         self.sent_s = monotonic()
         worker.begin(self, wire.Invoke(self.id, function.name, invocation), blob)
 
@@ -51,11 +54,47 @@ class EventCall(Call):
         self._finish(False)
 
     def _finish(self, success: bool) -> None:
-        if not self.done.done():
-            self.done.set_result(success)
+        if not self._done.done():
+            self._done.set_result(success)
 
 
-async def run_event(runtime: Runtime, function: Function, event: Event) -> bool:
-    call = EventCall(runtime, function, event)
-    call.begin()
-    return await call.done
+class DeliveredCall(EventCall, Repeatable):
+    """A call for an event from a queue or the like. `isolation` says why it may wait or rerun."""
+
+    _suspect = False
+
+    def begin(self) -> None:
+        culprits = self.runtime.pool.isolation.culprits
+        if culprits and self._identity() in culprits:
+            self._suspect = True
+        super().begin()
+
+    def send_to(self, worker: Worker) -> None:
+        isolation = self.runtime.pool.isolation
+        if isolation.active or self._suspect:
+            isolation.enqueue(self, suspect=self._suspect)
+        else:
+            super().send_to(worker)
+
+    def start_on(self, worker: Worker) -> None:
+        super().send_to(worker)
+
+    def lost(self, error: str, *, suspect: bool, alone: bool) -> None:
+        if suspect and (alone or self._suspect):
+            self._suspect = True
+            self.runtime.pool.isolation.remember(self._identity())
+            self.fail(error, ours=True)
+            return
+        self._suspect |= suspect
+        self.account(f"{error} It runs again, and this is not counted as an attempt.")
+        self.worker = None
+        self.begin()
+
+    def account(self, error: str = "") -> None:
+        super().account(error)
+        if (isolation := self.runtime.pool.isolation).active:
+            isolation.ended(self)
+
+    def _identity(self) -> Hashable:
+        """The same for each delivery of an event, whatever its source."""
+        return self.function.name, hash(self._event.value)

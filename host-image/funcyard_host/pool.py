@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from funcyard_core.service import spawn
 from funcyard_core.wire.worker import Loaded
+from funcyard_host.isolation import Isolation
 from funcyard_host.options import Options
 from funcyard_host.worker import Work, Worker
 
@@ -18,6 +19,7 @@ class Pool:
         count = 1 if options.in_process else options.workers
         self.workers = [Worker(index, options, self._worker_changed) for index in range(count)]
         self.available: deque[Worker] = deque()
+        self.isolation = Isolation(self.workers)
         self._waiting: deque[Callable[[Worker], None]] = deque()
         self._changed = changed
         self._supervisors = [spawn(worker.supervise()) for worker in self.workers]
@@ -63,4 +65,5 @@ class Pool:
         self.available = deque(worker for worker in self.workers if worker.available)
         while self._waiting and self.available:
             self.dispatch(self._waiting.popleft())
+        self.isolation.advance()
         self._changed()

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
 
@@ -11,14 +12,13 @@ from funcyard_core.sources.base import Event, Trigger
 from funcyard_core.values import Value
 from funcyard_core.wire.control import Tick, TickState
 from funcyard_host.calls import Runtime
-from funcyard_host.event_call import run_event
+from funcyard_host.event_call import DeliveredCall, EventCall
 from funcyard_host.function import Function
-from funcyard_host.metadata import TIMER
+from funcyard_host.manual_runs import run_manually
 
 log = logging.getLogger("funcyard.host")
 
 _RELISTEN_S = 5
-_MANUAL_TICK = {"Schedule": {"AdjustForDST": True}, "ScheduleStatus": None, "IsPastDue": False}
 
 
 class _Listener:
@@ -28,7 +28,7 @@ class _Listener:
         self._function = function
 
     async def run(self, event: Event) -> bool:
-        return await run_event(self._triggers.runtime, self._function, event)
+        return await DeliveredCall(self._triggers.runtime, self._function, event).run()
 
     def report(self, error: str) -> None:
         errors, name = self._triggers.errors, self._function.name
@@ -37,11 +37,15 @@ class _Listener:
         fields = {"fields": {"function": name}}
         if error:
             errors[name] = error
-            log.warning("%s cannot listen: %s", name, error, extra=fields)
+            log.warning("%s has trouble with its source: %s", name, error, extra=fields)
         else:
             del errors[name]
-            log.info("%s is listening again", name, extra=fields)
+            log.info("%s has no more trouble with its source", name, extra=fields)
         self._triggers.changed()
+
+
+async def _no_status(_: str) -> None:
+    return None
 
 
 class Triggers:
@@ -57,6 +61,8 @@ class Triggers:
         self.paused = False
         """Whether the admin API has stopped the listeners of an instance that is not leaving."""
         self.tasks: set[asyncio.Task[object]] = set()
+        self.schedule_status: Callable[[str], Awaitable[Any]] = _no_status
+        """Gives a timer's ScheduleStatus, which only the controller knows."""
         self._functions = {function.name: function for function in functions}
 
     def listen(self) -> None:
@@ -76,17 +82,11 @@ class Triggers:
         self.changed()
 
     def run_once(self, function: Function, value: Value) -> asyncio.Task[object]:
-        return self._track(spawn(run_event(self.runtime, function, Event(value, {}))))
+        return self._track(spawn(EventCall(self.runtime, function, Event(value, {})).run()))
 
     def run_manually(self, function: Function, given: object) -> None:
         """Start a function as the admin API asks. `given` is the request's `input`."""
-        if function.spec.kind == TIMER:
-            value = Value("json", msgspec.json.encode(_MANUAL_TICK))
-        elif given is None or isinstance(given, str):
-            value = Value("string", (given or "").encode())
-        else:
-            value = Value("string", msgspec.json.encode(given))
-        self.run_once(function, value)
+        self._track(spawn(run_manually(self.runtime, function, given, self.schedule_status)))
 
     def tick(self, tick: Tick) -> None:
         function, last = self._functions.get(tick.function), self.ticks.get(tick.function)

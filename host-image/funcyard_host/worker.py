@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any, NoReturn, Protocol
 from funcyard_core.errors import AppConfigError
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
-from funcyard_core.wire.channel import PROTOCOL_ERROR
+from funcyard_core.wire.channel import PROTOCOL_ERROR, Channel
 from funcyard_core.wire.stream import Cancel, End
 from funcyard_host.channels.base import AppContext, HearsHangUps, WorkerChannel
 from funcyard_host.channels.select import select_connector
@@ -45,6 +46,14 @@ class Running(Protocol):
 
     def hear(self, message: Any, blob: bytes) -> None: ...
     def fail(self, error: str, stack: str = "", *, ours: bool = False) -> None: ...
+
+
+class Repeatable(ABC):
+    """A call for an event that its source still holds, so that running it again is safe."""
+
+    @abstractmethod
+    def lost(self, error: str, *, suspect: bool, alone: bool) -> None:
+        """The worker ended under it. `suspect`: it may be the cause. `alone`: nothing else ran."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,9 @@ class Worker:
         self._serving = False
         self._idle: asyncio.Future[None] | None = None  # while stopping: the last call has ended
         self._overdue: set[int] = set()
+        # Events that have timed out, until a Pong shows that no other call was blocking them.
+        self._unjudged: list[Running] = []
+        self._pings = 0  # unanswered
         self._condemned = ""  # why it is being restarted on purpose
         self._timer: asyncio.TimerHandle | None = None
         self._timeout_s: float | None = None
@@ -89,6 +101,11 @@ class Worker:
     def available(self) -> bool:
         # While a call is overdue the worker may be about to be restarted.
         return self._serving and not self._overdue
+
+    @property
+    def events(self) -> int:
+        """How many of its calls are Repeatable."""
+        return sum(isinstance(call, Repeatable) for call in (*self.calls.values(), *self._unjudged))
 
     def assign(self, work: Work) -> None:
         self._timeout_s, self._on_log = work.timeout_s, work.on_log
@@ -123,11 +140,8 @@ class Worker:
             self._idle = self._loop.create_future()
             for call_id in self.calls:
                 self.send(Cancel(call_id))
-            await asyncio.wait(
-                [self._idle, self.slot.exited],
-                timeout=CANCEL_GRACE_S,
-                return_when=asyncio.FIRST_COMPLETED,
-            )
+            ends: list[asyncio.Future[Any]] = [self._idle, self.slot.exited]
+            await asyncio.wait(ends, timeout=CANCEL_GRACE_S, return_when=asyncio.FIRST_COMPLETED)
         if self.channel is not None:
             self.channel.abort("the instance is stopping")
             if self.slot.pid is not None:
@@ -237,11 +251,22 @@ class Worker:
             reason = self._condemned
         elif exited and status is not None:
             reason = _describe_exit(status)
-        calls, self.calls, self.load = self.calls, {}, 0
-        self._overdue.clear()
-        for call in calls.values():
-            call.fail(f"The language worker {reason} while it ran this call.", ours=True)
+        self._lose_calls(f"The language worker {reason} while it ran this call.")
         return reason
+
+    def _lose_calls(self, cause: str) -> None:
+        lost = [(call, self._timeout_error()) for call in self._unjudged]
+        lost += [(call, cause) for call in self.calls.values()]
+        # A restart that the host chose is no call's doing, unless the worker had stopped answering.
+        suspect = not self._condemned or self._pings > 0
+        alone = len(lost) == 1 and len(self._overdue) == len(self._unjudged)
+        self.calls, self.load, self._unjudged, self._pings = {}, 0, [], 0
+        self._overdue.clear()
+        for call, error in lost:
+            if isinstance(call, Repeatable):
+                call.lost(error, suspect=suspect, alone=alone)
+            else:
+                call.fail(error, ours=True)
 
     def _receive(self, message: Any, blob: bytes) -> None:
         kind = type(message)
@@ -252,6 +277,11 @@ class Worker:
                 self._loaded.set_result(message)
         elif kind is wire.Hello:
             pass
+        elif kind is wire.Pong:
+            self._pings -= 1
+            late, self._unjudged = self._unjudged, []
+            for each in late:
+                each.fail(self._timeout_error(), ours=True)
         elif (kind is wire.Result and not message.more) or kind is End or kind is wire.Failed:
             if (call := self.calls.pop(message.id, None)) is not None:
                 self.load -= 1
@@ -277,7 +307,17 @@ class Worker:
             self._changed()
             self.send(Cancel(call_id))
             self._loop.call_later(CANCEL_GRACE_S, self._end_grace, call_id)
-            call.fail(f"The function ran past its functionTimeout of {timeout_s:g} s.", ours=True)
+            # One call that blocks the worker's event loop makes all the others time out too.
+            if isinstance(self.channel, Channel) and (self.calls or len(self._overdue) > 1):
+                self._pings += 1
+                self.send(wire.Ping())
+                if isinstance(call, Repeatable):
+                    self._unjudged.append(call)
+                    continue
+            call.fail(self._timeout_error(), ours=True)
+
+    def _timeout_error(self) -> str:
+        return f"The function ran past its functionTimeout of {self._timeout_s:g} s."
 
     def _end_grace(self, call_id: int) -> None:
         if call_id in self._overdue and not self._condemned:
