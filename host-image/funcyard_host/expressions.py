@@ -62,8 +62,11 @@ def binding_data(metadata: Mapping[str, Any], payload: Value) -> dict[str, Any]:
 
 def trigger_metadata(metadata: dict[str, Any], payload: Value) -> dict[str, Any]:
     """What a worker is given. The trigger's own names win, as message objects are built on them."""
-    if not (fields := payload_fields(payload)):
-        return metadata
+    return _beside(metadata, fields) if (fields := payload_fields(payload)) else metadata
+
+
+def _beside(metadata: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """The metadata, and those of the fields whose names it lacks in any case."""
     taken = {name.lower() for name in metadata}
     data = dict(metadata)
     merge(data, {name: field for name, field in fields.items() if name.lower() not in taken})
@@ -76,8 +79,7 @@ def http_metadata(
     metadata = payload_fields(Value("string", body))
     merge(metadata, {name: value for name, value in query.items() if name.lower() != "code"})
     merge(metadata, params)
-    merge(metadata, {"Query": query, "Headers": headers})
-    return metadata
+    return _beside(metadata, {"Query": query, "Headers": headers})
 
 
 def expand(text: str, metadata: Mapping[str, Any], function: str) -> str:

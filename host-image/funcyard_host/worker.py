@@ -78,6 +78,7 @@ class Worker:
         self.load = 0
         self.restarts = 0
         self.error = ""  # set while it keeps crashing
+        self.function_errors: dict[str, str] = {}  # by function: why its latest load left it out
         self.channel: WorkerChannel | None = None
         self._loop = asyncio.get_running_loop()
         self.started = asyncio.Event()
@@ -208,6 +209,7 @@ class Worker:
         channel.send(work.load)
         await self._until(self._loaded, LOAD_TIMEOUT_S, "load the app")
         loaded = self._loaded.result()
+        self.function_errors = {each.name: each.error for each in loaded.functions if each.error}
         if not self.first_loaded.done():
             self.first_loaded.set_result(loaded)
         elif loaded.error:
