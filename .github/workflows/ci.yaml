@@ -31,6 +31,8 @@ jobs:
         with: {node-version: 20}
       - uses: actions/setup-go@v5
         with: {go-version: stable, cache: false}
+      - uses: actions/setup-dotnet@v4
+        with: {dotnet-version: 10.0.x}
       - run: sudo apt-get update -q && sudo apt-get install -y -q redis-server rabbitmq-server
       - run: make lint test
 
