@@ -6,11 +6,12 @@ import random
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
+from time import perf_counter
 
 from funcyard_core.service import spawn
 from funcyard_core.wire.control import LATENCY_BUCKETS_S, Endpoint, Route
 from funcyard_core.wire.dial import connect
+from funcyard_frontend.balancer import Balancer, by_load
 from funcyard_frontend.link import Link
 from funcyard_frontend.refusal import Refusal
 
@@ -21,14 +22,6 @@ MAX_HELD_BYTES = 128 << 20
 ASSURED_HELD_BYTES = 1 << 20
 # How long part of a backlog waits for starting instances while others could take it.
 SPREAD_S = 10
-# The most that a request should expect to wait for the sake of a larger batch.
-PACK_S = 0.02
-SHORT_CALL_S = 0.002  # longer calls gain too little from a batch
-# Unless many are under way already: then a batch may be this much of them, and of their time.
-DEEP_SHARE = 1 / 3
-DEEP_PACK_S = 0.1
-
-_load = attrgetter("load")
 
 
 @dataclass
@@ -49,8 +42,7 @@ class App:
         self.statuses: Counter[int] = Counter()
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
         self.latency_s = 0.0
-        # The time that an instance needs for each request: its busy time over its answers.
-        self.service_s = 1.0
+        self.balancer = Balancer()
         self.links: dict[str, Link] = {}
         self.usable: list[Link] = []
         self.held: OrderedDict[asyncio.Future[Link], float] = OrderedDict()  # to since when
@@ -59,7 +51,6 @@ class App:
         self._holding = holding
         self._spread_until_s: float | None = None
         self._spread_over = 0
-        self._last: Link | None = None
         self._endpoints: dict[str, Endpoint] = {}
         self._loop = asyncio.get_running_loop()
         self.update(route)
@@ -94,25 +85,16 @@ class App:
         return demand
 
     def take(self) -> Link | None:
-        """Count a request on a link, unless it must wait its turn.
-
-        It goes to the least loaded link, unless it can follow the last one at little cost: a batch
-        on a busy instance takes a fraction of the CPU that its calls would take apart.
-        """
-        usable = self.usable
-        if not usable or self.held:
+        """Count a request on a link, unless it must wait its turn."""
+        if not self.usable or self.held:
             return None
-        link = self._last
-        if not (link and link.usable and self._may_follow(link)):
-            link = self._last = min(usable, key=_load)
+        balancer = self.balancer
+        link = balancer.link
+        # A batch is what leaves in one write.
+        if not (link and link.load < balancer.full_load and link.usable and link.channel.queued):
+            link = balancer.begin_batch(self.usable, perf_counter())
         link.load += 1
         return link
-
-    def _may_follow(self, link: Link) -> bool:
-        batch = link.channel.queued
-        if self.service_s < SHORT_CALL_S:
-            return (batch or link.load) * self.service_s < PACK_S
-        return 0 < batch < min(link.load * DEEP_SHARE, DEEP_PACK_S / self.service_s)
 
     async def hold(self, turn: asyncio.Future[Link], size_bytes: int) -> Link:
         """Wait for what `take` could not give. `turn` names the request to `refuse_held`."""
@@ -146,7 +128,7 @@ class App:
                 self.held.popitem(last=False)[0].set_exception(self._unavailable())
             return
         share = self._share()
-        while self.held and (link := min(self.usable, key=_load)).load < share:
+        while self.held and (link := min(self.usable, key=by_load)).load < share:
             link.load += 1
             self.held.popitem(last=False)[0].set_result(link)
         if not self.held:
@@ -181,6 +163,7 @@ class App:
         # Ties go to the first, so each FrontEnd has an order of its own.
         self.usable = [link for link in self.links.values() if link.usable]
         random.shuffle(self.usable)
+        self.balancer.full_load = 0
         self.release_held()
 
     def _new_link(self, endpoint: Endpoint) -> Link:

@@ -18,8 +18,6 @@ from funcyard_frontend.refusal import Refusal, client_gone
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-_SMOOTHING = 128  # answers; several batches, since each batch comes all at once
-
 
 class Exchange:
     # Class-level defaults, so that a plain request sets only what it uses.
@@ -64,9 +62,7 @@ class Exchange:
     def _answered(self, outcome: Outcome) -> None:
         self.outcome = outcome
         if type(outcome) is tuple and (link := self.link) is not None:
-            busy_since_s = link.answered_s if link.answered_s > self.sent_s else self.sent_s
-            link.answered_s = now_s = perf_counter()
-            self.app.service_s += (now_s - busy_since_s - self.app.service_s) / _SMOOTHING
+            self.app.balancer.answered(link, self.sent_s, perf_counter())
         self.notify(self)
 
     def hang_up(self) -> None:

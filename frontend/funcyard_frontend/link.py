@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -64,6 +65,7 @@ class Link:
         self._downloads: dict[int, Download] = {}
         # The last id at each recent second: a timer for every request would cost more.
         self._ids_by_second: deque[int] = deque(maxlen=RESPONSE_TIMEOUT_S + 1)
+        self._watched_id, self._watched_s = 0, 0.0  # the last id at some earlier time
         self.channel.closed.add_done_callback(self._closed)
         self.channel.send(wire.Greeting(endpoint.frontend_secret))
 
@@ -76,6 +78,13 @@ class Link:
         else:
             self.channel.send(request, body)
             self._pending[request.id] = answer
+
+    def longest_call_s(self, now_s: float) -> float:
+        """How long some call has run, at least. The more often it is asked, the more it knows."""
+        oldest = min(next(iter(calls), math.inf) for calls in (self._pending, self._downloads))
+        if oldest > self._watched_id:
+            self._watched_id, self._watched_s = self._last_id, now_s
+        return now_s - self._watched_s
 
     def release(self) -> None:
         self.load -= 1

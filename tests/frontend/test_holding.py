@@ -6,7 +6,6 @@ import pytest
 
 from funcyard_core.wire.control import Routes
 from funcyard_core.wire.link import Accepting, Refused
-from funcyard_core.wire.stream import Cancel
 from funcyard_frontend import app as app_module
 from funcyard_frontend import link as link_module
 
@@ -189,31 +188,3 @@ async def test_demand_counts_what_is_held_or_lasts_and_not_a_passing_crowd(front
     await frontend.until(lambda: not reports[-1].requests)
     app.peak, app.latency_s = 200, app.latency_s + 200 * 0.005
     assert app.demand(elapsed_s=0.5) == 2
-
-
-async def test_slow_calls_go_to_the_least_loaded_instance_and_quick_ones_stay_together(frontend):
-    hosts = [await frontend.host(), await frontend.host()]
-    app = frontend.route(*hosts)
-    await frontend.until(lambda: len(app.usable) == 2)
-    for service_s, loads in ((0.003, [4, 4]), (0.0001, [0, 8])):
-        app.service_s = service_s
-        links = []
-        for _ in range(8):
-            links.append(app.take())
-            links[-1].channel.send(Cancel(0))
-        assert sorted(link.load for link in app.usable) == loads
-        for link in links:
-            link.release()
-            link.channel.flush()
-
-
-@pytest.mark.parametrize("service_s, added", [(0.003, [0, 8]), (1, [4, 4])])
-async def test_under_deep_load_calls_stay_together_unless_they_are_long(frontend, service_s, added):
-    app = frontend.route(await frontend.host(), await frontend.host())
-    await frontend.until(lambda: len(app.usable) == 2)
-    app.service_s = service_s
-    for link in app.usable:
-        link.load = 50
-    for _ in range(8):
-        app.take().channel.send(Cancel(0))
-    assert sorted(link.load - 50 for link in app.usable) == added
