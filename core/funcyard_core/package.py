@@ -6,7 +6,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from os.path import dirname
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -16,6 +16,7 @@ MAX_UNPACKED_BYTES = 4 << 30
 MAX_FILES = 200_000
 _MAX_DIRECTORY_BYTES = 24 << 20
 _MAX_LINK_BYTES = 4096
+_UTF8_FLAG = 0x800
 
 
 class BadPackage(Exception):
@@ -104,7 +105,9 @@ def _entries(
     files, links = {}, {}
     for entry in entries:
         # Windows PowerShell's Compress-Archive writes backslashes.
-        entry.filename = entry.filename.replace("\\", "/")
+        entry.filename = _name(entry).replace("\\", "/")
+        if not entry.filename.strip("/"):
+            continue  # some tools list the top folder itself
         path = _inside(entry.filename)
         if not stat.S_ISLNK(entry.external_attr >> 16):
             files[path] = entry
@@ -114,6 +117,14 @@ def _entries(
     for path, target in links.items():
         _check_link(path, target, links)
     return files, links
+
+
+def _name(entry: zipfile.ZipInfo) -> str:
+    """`zip` and macOS write UTF-8 names without the flag that says so."""
+    if not entry.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 def _inside(name: str) -> PurePosixPath:

@@ -80,3 +80,22 @@ def test_a_damaged_zip_is_named_as_such(tmp_path):
 def test_inline_files_stay_inside_too(tmp_path):
     with pytest.raises(BadPackage, match="outside"):
         write_files({"../evil.py": ""}, tmp_path / "app")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_an_accented_name_needs_no_flag(encoding, tmp_path):
+    name = "résumé.txt".encode(encoding)
+    unflagged = zipped(("x" * len(name), "cv")).getvalue().replace(b"x" * len(name), name)
+    unpack_zip(io.BytesIO(unflagged), tmp_path)
+    assert (tmp_path / "résumé.txt").read_text() == "cv"
+
+
+def test_a_flagged_name_is_kept_as_it_is(tmp_path):
+    unpack_zip(zipped(("├⌐.txt", "")), tmp_path)
+    assert os.listdir(tmp_path) == ["├⌐.txt"]
+
+
+@pytest.mark.parametrize("top", ["/", "\\", "./"])
+def test_an_entry_for_the_top_folder_is_passed_over(top, tmp_path):
+    unpack_zip(zipped((top, ""), ("host.json", "{}")), tmp_path)
+    assert os.listdir(tmp_path) == ["host.json"]
