@@ -1,5 +1,7 @@
 """Reading an app's JSON files and settings as Azure reads them."""
 
+import functools
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,10 +14,19 @@ from funcyard_core.errors import AppConfigError
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 64
+MAX_RESOLVED_CHARS = 64 << 10
+
+log = logging.getLogger("funcyard.config")
 
 _SETTING = re.compile(r"%([^%]*)%")
 _SETTING_NAME = re.compile(r"[\w.: -]{1,200}")
-_TIMESPAN = re.compile(r"(?:(\d{1,8})\.)?(\d\d?):(\d\d?)(?::(\d\d?(?:\.\d+)?))?")
+# The forms of TimeSpan.Parse, in its order. The first whose numbers are in range is taken.
+_HOURS_MINUTES = r"(?P<hours>\d{1,9}):(?P<minutes>\d{1,9})"
+_SECONDS = r"(?::(?P<seconds>\d{1,9}|\d{0,9}\.\d{1,7}))?"
+_TIMESPANS = (
+    re.compile(_HOURS_MINUTES + _SECONDS, re.ASCII),
+    re.compile(rf"(?P<days>\d{{1,7}})(?:[.:]{_HOURS_MINUTES}{_SECONDS})?", re.ASCII),
+)
 
 
 def read_json(path: Path, shown_as: str | None = None) -> dict[str, Any]:
@@ -51,13 +62,33 @@ def lower_keys(value: Any) -> Any:
     return [lower_keys(item) for item in value] if isinstance(value, list) else value
 
 
+@functools.lru_cache(256)
+def warn(text: str) -> None:
+    """Tell the app's author, once, of configuration that works but may not do what they meant."""
+    log.warning("%s", text)
+
+
 def timespan_s(value: object, what: str) -> float:
-    """A .NET TimeSpan, `[d.]hh:mm[:ss[.f]]`, in seconds."""
-    match = _TIMESPAN.fullmatch(str(value).strip())
-    if match is None:
-        raise AppConfigError(f"{what} must be a duration such as 00:05:00 (hh:mm:ss).")
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    """A .NET TimeSpan, `[d.]hh:mm[:ss[.f]]` or a number of days, in seconds."""
+    text = str(value).strip()
+    for match in filter(None, (form.fullmatch(text) for form in _TIMESPANS)):
+        days, hours, minutes, seconds = (
+            float(match.groupdict().get(unit) or 0)
+            for unit in ("days", "hours", "minutes", "seconds")
+        )
+        if hours >= 24 or minutes >= 60 or seconds >= 60:
+            continue
+        if days and "." not in text and text.count(":") < 3:
+            warn(
+                f"{what} is read as {days:.0f} days, here as on Azure: a number alone is days, and "
+                f"so are hours above 23. One day is 1.00:00:00. To keep it as it is, write "
+                f"{days:.0f}.{hours:02.0f}:{minutes:02.0f}:00."
+            )
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    raise AppConfigError(
+        f"{what} must be a duration such as 00:05:00 (hh:mm:ss, up to 23:59:59) or, with days, "
+        "1.12:00:00."
+    )
 
 
 def integer(value: object, what: str, low: int, high: int = 2**31 - 1) -> int:
@@ -92,10 +123,15 @@ class Settings(Mapping[str, str]):
 
     def resolve(self, text: str) -> str:
         """Replace each `%name%` by that setting."""
-        unset = next((name for name in _SETTING.findall(text) if name not in self), None)
-        if unset is not None:
+        names = _SETTING.findall(text)
+        if (unset := next((name for name in names if name not in self), None)) is not None:
             # In a pasted signature, a piece between two escapes can look like a name.
             raise missing_setting(text if any(credentials.shaped(text)) else unset)
+        if sum(len(self[name]) for name in names) > MAX_RESOLVED_CHARS:
+            raise AppConfigError(
+                "The app settings that a binding names between % signs add up to more than "
+                f"{MAX_RESOLVED_CHARS >> 10} KiB. Name shorter ones."
+            )
         return _SETTING.sub(lambda match: self[match[1]], text)
 
 

@@ -109,6 +109,7 @@ async def _check_app(
     result = await _probe(app, assign, directory, children)
     redact.add_document([function.trigger for function in result.functions])
     report.errors += filter(None, [result.error])
+    report.warnings += result.warnings
     report.functions = [
         FunctionReport(
             f.name, str(f.trigger.get("type", "")), f.route, f.methods, f.disabled, f.error

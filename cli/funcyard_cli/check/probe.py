@@ -4,11 +4,13 @@ It is a process of its own because a host's logs go to standard output.
 """
 
 import asyncio
+import logging.handlers
 import sys
 from pathlib import Path
 
 import msgspec
 
+from funcyard_core import config
 from funcyard_core.config import Settings
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import SourceContext
@@ -29,6 +31,7 @@ class Request(msgspec.Struct):
 class Result(msgspec.Struct):
     functions: list[FunctionInfo]
     error: str
+    warnings: list[str] = []
 
 
 async def _probe(request: Request, options: Options) -> Result:
@@ -66,7 +69,10 @@ async def _change_no_key(name: str, value: str | None) -> None:
 
 async def _main(exchange: Path) -> None:
     request = msgspec.json.decode(exchange.read_bytes(), type=Request)
-    exchange.write_bytes(msgspec.json.encode(await _probe(request, Options.from_environment())))
+    config.log.addHandler(warned := logging.handlers.BufferingHandler(sys.maxsize))
+    result = await _probe(request, Options.from_environment())
+    result.warnings = [record.getMessage() for record in warned.buffer]
+    exchange.write_bytes(msgspec.json.encode(result))
 
 
 if __name__ == "__main__":
