@@ -8,13 +8,13 @@ import logging
 import os
 import resource
 import signal
-import sys
 import time
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from funcyard_core.log_stream import LogStream
 from funcyard_core.redaction import redact
 
 if TYPE_CHECKING:
@@ -47,13 +47,32 @@ class _JsonFormatter(logging.Formatter):
         return msgspec.json.encode(line | log_fields | getattr(record, "fields", {})).decode()
 
 
+def _line(record: logging.LogRecord) -> bytes:
+    return f"{_JsonFormatter().format(record)}\n".encode()
+
+
+def _warning_line(text: str) -> bytes:
+    return _line(logging.LogRecord("funcyard", logging.WARNING, "", 0, text, None, None))
+
+
+stdout = LogStream(1, _warning_line)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            stdout.write(_line(record))
+        except Exception:
+            self.handleError(record)
+
+
 def configure_logging() -> None:
     """One JSON object a line. Pass `extra={"fields": {...}}` to add to it."""
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_JsonFormatter())
     # Libraries log URLs and headers at their lower levels, and those may hold secrets.
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
     logging.getLogger("funcyard").setLevel(os.environ.get("FUNCYARD_LOG_LEVEL", "INFO").upper())
+    # The controller reads apps' files too, but only a host's line says whose they are.
+    logging.getLogger("funcyard.config").addFilter(lambda _: "app" in log_fields)
 
 
 def tune_process() -> None:

@@ -1,13 +1,12 @@
 """Functions' logs, as JSON lines on standard output."""
 
 import asyncio
-import sys
 import time
 
 import msgspec
 
 from funcyard_core.redaction import redact
-from funcyard_core.service import timestamp
+from funcyard_core.service import stdout, timestamp
 from funcyard_core.wire.worker import LEVELS
 
 DEBUG, INFORMATION, WARNING, ERROR = 1, 2, 3, 4
@@ -64,6 +63,5 @@ class FunctionLogs:
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []
-        if lines and sys.__stdout__ is not None:  # an in-process worker replaces sys.stdout
-            sys.__stdout__.buffer.write(self._encoder.encode_lines(lines))
-            sys.__stdout__.buffer.flush()
+        if lines:
+            stdout.write(self._encoder.encode_lines(lines))

@@ -2,16 +2,16 @@
 
 import json
 import logging
-import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from funcyard_cli import log_lines
 from funcyard_cli.output import table
 from funcyard_core.controller.driver import App, Plan
+from funcyard_core.log_stream import LogStream
 from funcyard_core.redaction import redact
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus
 from funcyard_core.service import timestamp
@@ -26,14 +26,14 @@ _STORAGE_REFUSED = re.compile(r"(?i)\bstorage\b.*connection refused")
 
 
 class Console(logging.Handler):
-    def __init__(self, as_json: bool, verbose: bool, on_closed: Callable[[], None]) -> None:
+    def __init__(self, as_json: bool, verbose: bool) -> None:
         super().__init__()
         self.lone_url: str | None = None  # of the only app, which answers under any host name
         self.storage_note = ""  # why the emulator does not listen
         self.storage_is_coming = False  # listeners that wait for it are then no news
         self._as_json = as_json
         self._terse = not (as_json or verbose)
-        self._on_closed = on_closed
+        self._stream = LogStream(1, lambda text: _encode([self._text(_line("Warning", text))]))
         self._shown: dict[tuple[str, str, str], object] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -69,12 +69,8 @@ class Console(logging.Handler):
         return json.dumps(record) if self._as_json else log_lines.render(record)
 
     def _write(self, lines: Iterable[str]) -> None:
-        try:
-            print("".join(f"{line}\n" for line in lines if line), end="", flush=True)
-        except OSError:
-            # The terminal or pipe has gone, as after `funcyard start | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            self._on_closed()
+        if data := _encode(lines):
+            self._stream.write(data)
 
     def _is_news(self, about: App | Plan, topic: str, fact: object) -> bool:
         key = (about.namespace, about.name, topic)
@@ -104,6 +100,11 @@ class Console(logging.Handler):
         fields = {"app": f"{app.namespace}/{app.name}", "reason": reason}
         # Other events are shown as the scaling log and the list of functions.
         log.log(logging.WARNING if warning else logging.DEBUG, message, extra={"fields": fields})
+
+
+def _encode(lines: Iterable[str]) -> bytes:
+    text = "".join(f"{line}\n" for line in lines if line)
+    return text.encode(sys.stdout.encoding, "backslashreplace")
 
 
 def _line(level: str, message: str) -> dict[str, Any]:

@@ -58,6 +58,8 @@ class ProcessDriver:
         self._callers: dict[str, Caller] = {}
         self._numbers = itertools.count()
         self._closing = False
+        self.hurry = asyncio.Event()
+        """Once set, draining hosts cancel the calls that still run, and stop their workers."""
 
     def fingerprint(self, shape: Shape, namespace: str) -> str:
         _launcher(shape)
@@ -170,7 +172,9 @@ class ProcessDriver:
                 asyncio.get_running_loop().call_later(pause_s, restarted)
 
         show = partial(self._console.show_lines, instance=name)
-        await self._children.keep_running(command, environment, show, crashed, stop=stop)
+        await self._children.keep_running(
+            command, environment, show, crashed, stop=stop, hurry=self.hurry
+        )
 
     def _update(self, running: _Running, **changes: Any) -> None:
         if self._running.get(_key(running.instance)) is running:

@@ -58,9 +58,13 @@ class Children:
         on_lines: Lines,
         *,
         stop: asyncio.Event | None = None,
+        hurry: asyncio.Event | None = None,
         pass_fds: Sequence[int] = (),
     ) -> int:
-        """Run a command to its end. `stop` sends it SIGTERM; cancelling kills its whole group."""
+        """Run a command to its end.
+
+        `stop` sends it SIGTERM, and `hurry` then SIGUSR1. Cancelling kills its whole group.
+        """
         output = _Output(on_lines)
         try:
             process = await asyncio.create_subprocess_exec(
@@ -74,7 +78,7 @@ class Children:
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
-            stopper = asyncio.create_task(_terminate(process, stop or asyncio.Event()))
+            stopper = asyncio.create_task(_terminate(process, stop, hurry))
             try:
                 return await process.wait()
             finally:
@@ -94,6 +98,7 @@ class Children:
         on_crash: Callable[[str, float], None],
         *,
         stop: asyncio.Event,
+        hurry: asyncio.Event | None = None,
         pass_fds: Sequence[int] = (),
     ) -> None:
         """Restart as the kubelet does: at once, then ever later. `on_crash` is told how it ended
@@ -103,7 +108,7 @@ class Children:
             started_s = time.monotonic()
             try:
                 status = await self.run(
-                    command, environment, on_lines, stop=stop, pass_fds=pass_fds
+                    command, environment, on_lines, stop=stop, hurry=hurry, pass_fds=pass_fds
                 )
                 how = f"exited with {status}" if status >= 0 else f"got signal {-status}"
             except OSError as error:
@@ -118,10 +123,15 @@ class Children:
             pause_s = min(2 * pause_s or 1, _MAX_BACK_OFF_S)
 
 
-async def _terminate(process: asyncio.subprocess.Process, stop: asyncio.Event) -> None:
-    await stop.wait()
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(process.pid, signal.SIGTERM)
+async def _terminate(
+    process: asyncio.subprocess.Process, stop: asyncio.Event | None, hurry: asyncio.Event | None
+) -> None:
+    for event, number in ((stop, signal.SIGTERM), (hurry, signal.SIGUSR1)):
+        if event is None:
+            return
+        await event.wait()
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, number)
 
 
 class _Output:

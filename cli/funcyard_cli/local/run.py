@@ -74,7 +74,7 @@ class LocalRun:
             f"http://[{host}]:{self._port}" if ":" in host else f"http://{host}:{self._port}"
         )
         self._stop, self._abort = asyncio.Event(), asyncio.Event()
-        self._console = Console(options.as_json, options.verbose, on_closed=self._stop.set)
+        self._console = Console(options.as_json, options.verbose)
         self._driver = ProcessDriver(children, self._console)
         self._controller = self._driver.fleet = Controller(
             self._driver,
@@ -93,6 +93,7 @@ class LocalRun:
     async def serve(self, project: Project) -> None:
         logging.basicConfig(handlers=[self._console], level=logging.WARNING, format="%(message)s")
         logging.getLogger("funcyard").setLevel("DEBUG" if self._options.verbose else "INFO")
+        logging.getLogger("funcyard.config").disabled = True  # hosts say the same
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupted)
@@ -110,8 +111,12 @@ class LocalRun:
             controller.result()
         logging.getLogger("funcyard.scaling").disabled = True
         log.info("Stopping once running calls have finished. Press Ctrl-C again to stop now.")
-        if not await _first(self._drain(frontend), self._abort.wait()):
+        draining = spawn(self._drain(frontend))
+        if not await _first(draining, self._abort.wait()):
             log.warning("Ending the calls that are still running after %d s.", DRAIN_S)
+            # A host gives its calls 2 s to heed the cancellation, and its workers 5 s to exit.
+            self._driver.hurry.set()
+            await _first(draining, self._abort.wait())
         if self._storage and not self._abort.is_set():
             # It saves its data on SIGTERM, and the calls that just ended needed it.
             self._storage[0].stop.set()
