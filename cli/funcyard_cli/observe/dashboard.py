@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from funcyard_cli.errors import CommandError
 from funcyard_cli.local import listeners
 from funcyard_cli.observe.source import Source
+from funcyard_core.server_header import hide_server_software
 from funcyard_core.service import stop_signal
 
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
@@ -44,6 +45,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def application(source: Source) -> web.Application:
+    hide_server_software()
     page = {each.name: each.read_bytes() for each in (files(__package__) / "page").iterdir()}
     asking = asyncio.Lock()
     latest, latest_s = b"", -_FRESH_S
