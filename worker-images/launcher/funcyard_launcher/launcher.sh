@@ -12,6 +12,7 @@ slot=${FUNCYARD_SLOT:?}
 mkdir -p "$slot"
 mkfifo "$slot/orders" "$slot/events" 2>/dev/null # the host may have made them
 rm -f "$slot/attached" "$slot/pid"
+[ ! -e /usr/share/zoneinfo/UTC ] || : >"$slot/has-time-zones" # or else the host supplies them
 if [ -n "${FUNCYARD_WORKER_DIRECTORY:-}" ]; then
     cp "$FUNCYARD_WORKER_DIRECTORY/worker.config.json" "$slot/" || exit 1
     printf %s "$FUNCYARD_WORKER_DIRECTORY" >"$slot/directory"
