@@ -13,7 +13,8 @@ from funcyard_host.calls import Call, Runtime
 from funcyard_host.function import Function
 from funcyard_host.logs import INFORMATION
 from funcyard_host.metadata import TIMER
-from funcyard_host.worker import Repeatable, Worker
+from funcyard_host.worker import Worker
+from funcyard_host.worker_calls import Repeatable
 
 
 class EventCall(Call):

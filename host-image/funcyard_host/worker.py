@@ -1,30 +1,28 @@
-"""One language worker: started, loaded, given calls, and restarted without troubling the rest."""
+"""One language worker: started, loaded, and restarted without troubling the rest."""
 
 import asyncio
 import logging
 import signal
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from funcyard_core.errors import AppConfigError
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
-from funcyard_core.wire.channel import PROTOCOL_ERROR, Channel
-from funcyard_core.wire.stream import Cancel, End
-from funcyard_host.channels.base import AppContext, HearsHangUps, WorkerChannel
+from funcyard_core.wire.channel import PROTOCOL_ERROR
+from funcyard_host.channels.base import AppContext
 from funcyard_host.channels.select import select_connector
 from funcyard_host.options import Options
 from funcyard_host.slot import Slot
+from funcyard_host.worker_calls import CANCEL_GRACE_S, WorkerCalls
 
 log = logging.getLogger("funcyard.host")
 
 START_TIMEOUT_S = 120
 LOAD_TIMEOUT_S = 600  # it may be installing dependencies
-CANCEL_GRACE_S = 2
 STOP_GRACE_S = 5
 # A dying process closes its socket before it has an exit status: well before, under a CPU limit.
 _DYING_S = 2
@@ -37,23 +35,6 @@ _STARTUP_SETTINGS = (
     *("LD_", "OPENSSL_CONF", "SSL_CERT_", "PYTHONPATH", "PYTHONHASH"),
     *("NODE_OPTIONS", "NODE_EXTRA_", "NODE_PATH", "NODE_ICU", "NODE_DEBUG", "NODE_USE_", "UV_"),
 )
-
-
-class Running(Protocol):
-    """A call, as its worker sees it."""
-
-    sent_s: float
-
-    def hear(self, message: Any, blob: bytes) -> None: ...
-    def fail(self, error: str, stack: str = "", *, ours: bool = False) -> None: ...
-
-
-class Repeatable(ABC):
-    """A call for an event that its source still holds, so that running it again is safe."""
-
-    @abstractmethod
-    def lost(self, error: str, *, suspect: bool, alone: bool) -> None:
-        """The worker ended under it. `suspect`: it may be the cause. `alone`: nothing else ran."""
 
 
 @dataclass(frozen=True)
@@ -70,66 +51,30 @@ class _Down(Exception):
     """Why a run of the worker ended."""
 
 
-class Worker:
+class Worker(WorkerCalls):
     def __init__(self, index: int, options: Options, changed: Callable[[], None]) -> None:
         self.slot = Slot(options.run_directory / f"worker-{index}")
-        self.name = self.slot.name
-        self.calls: dict[int, Running] = {}  # oldest first
-        self.load = 0
+        super().__init__(self.slot.name, changed)
         self.restarts = 0
         self.error = ""  # set while it keeps crashing
         self.function_errors: dict[str, str] = {}  # by function: why its latest load left it out
-        self.channel: WorkerChannel | None = None
-        self._loop = asyncio.get_running_loop()
         self.started = asyncio.Event()
         self.first_loaded: asyncio.Future[wire.Loaded] = self._loop.create_future()
         self._options = options
-        self._changed = changed
         self._work: asyncio.Future[Work] = self._loop.create_future()
-        self._loaded: asyncio.Future[wire.Loaded] = self._loop.create_future()
         self._serving = False
-        self._idle: asyncio.Future[None] | None = None  # while stopping: the last call has ended
-        self._overdue: set[int] = set()
-        # Events that have timed out, until a Pong shows that no other call was blocking them.
-        self._unjudged: list[Running] = []
-        self._pings = 0  # unanswered
         self._condemned = ""  # why it is being restarted on purpose
-        self._timer: asyncio.TimerHandle | None = None
-        self._timeout_s: float | None = None
-        self._on_log: Callable[[wire.Log], None] = lambda _: None
 
     @property
     def available(self) -> bool:
         # While a call is overdue the worker may be about to be restarted.
         return self._serving and not self._overdue
 
-    @property
-    def events(self) -> int:
-        """How many of its calls are Repeatable."""
-        return sum(isinstance(call, Repeatable) for call in (*self.calls.values(), *self._unjudged))
-
     def assign(self, work: Work) -> None:
         self._timeout_s, self._on_log = work.timeout_s, work.on_log
         self._work.set_result(work)
 
-    def begin(self, call: Running, message: wire.Invoke | wire.InvokeHttp, blob: bytes) -> None:
-        self.calls[message.id] = call
-        self.load += 1
-        self.send(message, blob)
-        if self._timer is None and self._timeout_s is not None:
-            self._timer = self._loop.call_later(self._timeout_s, self._expire, self._timeout_s)
-
-    def send(self, message: wire.ToWorker, blob: bytes = b"") -> None:
-        if self.channel is not None:
-            self.channel.send(message, blob)
-
-    def hung_up(self, call_id: int) -> None:
-        """The call's client has left. Only some stacks can tell the function so."""
-        if isinstance(self.channel, HearsHangUps):
-            self.channel.hung_up(call_id)
-
     def restart(self, reason: str) -> None:
-        """This does not count as a crash."""
         if self.channel is not None:
             self._condemned = reason
             self.channel.abort(reason)
@@ -138,10 +83,7 @@ class Worker:
         """Cancel what still runs, ask the process to exit, and leave it time for its last hooks."""
         self._serving = False
         if self.calls:
-            self._idle = self._loop.create_future()
-            for call_id in self.calls:
-                self.send(Cancel(call_id))
-            ends: list[asyncio.Future[Any]] = [self._idle, self.slot.exited]
+            ends: list[asyncio.Future[Any]] = [self._cancel_calls(), self.slot.exited]
             await asyncio.wait(ends, timeout=CANCEL_GRACE_S, return_when=asyncio.FIRST_COMPLETED)
         if self.channel is not None:
             self.channel.abort("the instance is stopping")
@@ -253,78 +195,9 @@ class Worker:
             reason = self._condemned
         elif exited and status is not None:
             reason = _describe_exit(status)
-        self._lose_calls(f"The language worker {reason} while it ran this call.")
+        cause = f"The language worker {reason} while it ran this call."
+        self._lose_calls(cause, crashed=not self._condemned)
         return reason
-
-    def _lose_calls(self, cause: str) -> None:
-        lost = [(call, self._timeout_error()) for call in self._unjudged]
-        lost += [(call, cause) for call in self.calls.values()]
-        # A restart that the host chose is no call's doing, unless the worker had stopped answering.
-        suspect = not self._condemned or self._pings > 0
-        alone = len(lost) == 1 and len(self._overdue) == len(self._unjudged)
-        self.calls, self.load, self._unjudged, self._pings = {}, 0, [], 0
-        self._overdue.clear()
-        for call, error in lost:
-            if isinstance(call, Repeatable):
-                call.lost(error, suspect=suspect, alone=alone)
-            else:
-                call.fail(error, ours=True)
-
-    def _receive(self, message: Any, blob: bytes) -> None:
-        kind = type(message)
-        if kind is wire.Log:
-            self._on_log(message)
-        elif kind is wire.Loaded:
-            if not self._loaded.done():
-                self._loaded.set_result(message)
-        elif kind is wire.Hello:
-            pass
-        elif kind is wire.Pong:
-            self._pings -= 1
-            late, self._unjudged = self._unjudged, []
-            for each in late:
-                each.fail(self._timeout_error(), ours=True)
-        elif (kind is wire.Result and not message.more) or kind is End or kind is wire.Failed:
-            if (call := self.calls.pop(message.id, None)) is not None:
-                self.load -= 1
-                call.hear(message, blob)
-                if self._idle is not None and not self.calls and not self._idle.done():
-                    self._idle.set_result(None)
-            elif message.id in self._overdue:
-                self._overdue.remove(message.id)
-                self._changed()
-        elif (call := self.calls.get(message.id)) is not None:
-            call.hear(message, blob)
-
-    def _expire(self, timeout_s: float) -> None:
-        """One timer serves all calls: they share a timeout, so the oldest is due first."""
-        self._timer = None
-        for call_id, call in list(self.calls.items()):
-            if (left_s := call.sent_s + timeout_s - monotonic()) > 0:
-                self._timer = self._loop.call_later(left_s + 0.01, self._expire, timeout_s)
-                return
-            del self.calls[call_id]
-            self.load -= 1
-            self._overdue.add(call_id)
-            self._changed()
-            self.send(Cancel(call_id))
-            self._loop.call_later(CANCEL_GRACE_S, self._end_grace, call_id)
-            # One call that blocks the worker's event loop makes all the others time out too.
-            if isinstance(self.channel, Channel) and (self.calls or len(self._overdue) > 1):
-                self._pings += 1
-                self.send(wire.Ping())
-                if isinstance(call, Repeatable):
-                    self._unjudged.append(call)
-                    continue
-            call.fail(self._timeout_error(), ours=True)
-
-    def _timeout_error(self) -> str:
-        return f"The function ran past its functionTimeout of {self._timeout_s:g} s."
-
-    def _end_grace(self, call_id: int) -> None:
-        if call_id in self._overdue and not self._condemned:
-            log.warning("%s still runs a call that timed out; restarting it", self.name)
-            self.restart("was restarted because of another call's timeout")
 
 
 def _describe_exit(status: int) -> str:
