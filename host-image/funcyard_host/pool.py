@@ -28,6 +28,10 @@ class Pool:
     def error(self) -> str:
         return next((worker.error for worker in self.workers if worker.error), "")
 
+    @property
+    def cannot_load(self) -> bool:
+        return all(worker.cannot_load for worker in self.workers)
+
     async def started(self) -> None:
         for worker in self.workers:
             await worker.started.wait()

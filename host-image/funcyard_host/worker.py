@@ -34,6 +34,7 @@ MAX_BACK_OFF_S = 30
 _STARTUP_SETTINGS = (
     *("LD_", "OPENSSL_CONF", "SSL_CERT_", "PYTHONPATH", "PYTHONHASH"),
     *("NODE_OPTIONS", "NODE_EXTRA_", "NODE_PATH", "NODE_ICU", "NODE_DEBUG", "NODE_USE_", "UV_"),
+    "FUNCYARD_NODE_ARGUMENTS",
 )
 
 
@@ -57,6 +58,7 @@ class Worker(WorkerCalls):
         super().__init__(self.slot.name, changed)
         self.restarts = 0
         self.error = ""  # set while it keeps crashing
+        self.cannot_load = False  # it keeps crashing before it has loaded the app
         self.function_errors: dict[str, str] = {}  # by function: why its latest load left it out
         self.started = asyncio.Event()
         self.first_loaded: asyncio.Future[wire.Loaded] = self._loop.create_future()
@@ -104,6 +106,7 @@ class Worker(WorkerCalls):
             except Exception as error:  # such as a full disk: it must not end the supervision
                 log.exception("%s could not be started", self.name)
                 reason = f"could not be started ({type(error).__name__})"
+            had_loaded = self._serving
             reason = await self._clean_up(reason)
             self.restarts += 1
             if self._condemned:
@@ -115,6 +118,7 @@ class Worker(WorkerCalls):
                 excess := sum(now_s - at_s < CRASH_WINDOW_S for at_s in crashes) - FREE_CRASHES
             ) > 0:
                 self.error = f"{self.name} keeps crashing: it {reason}. Its logs may say why."
+                self.cannot_load = not had_loaded
                 self._give_up(wire.Loaded([], self.error, "WorkerFailed"))
                 self._changed()
                 await asyncio.sleep(min(0.25 * 2**excess, MAX_BACK_OFF_S))
@@ -156,7 +160,7 @@ class Worker(WorkerCalls):
             self.first_loaded.set_result(loaded)
         elif loaded.error:
             raise _Down(f"could not load the app again ({loaded.error})")
-        self._serving = not loaded.error
+        self._serving, self.cannot_load = not loaded.error, False
         self._changed()
         if self.error:
             await self._until(spawn(asyncio.sleep(MAX_BACK_OFF_S)), None)
