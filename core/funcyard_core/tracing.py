@@ -41,6 +41,9 @@ class Tracing:
             attributes,
         )
         self._propagator.inject(headers, self._in_context(span))
+        # The SDK also flags its own ids as random. Older tracers take only `01` for sampled.
+        if (parent := headers.get("traceparent", "")).endswith("-03"):
+            headers["traceparent"] = f"{parent[:-2]}01"
         return span
 
     def end(self, span: "Span", *, failed: bool) -> None:

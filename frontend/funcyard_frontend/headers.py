@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import repeat
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
@@ -43,6 +44,8 @@ _INTERNAL = frozenset(
 )
 _RESPONSE_FRAMING = tuple(map(istr, ("Connection", "Transfer-Encoding", "Content-Length")))
 _MAX_KNOWN_NAMES = 4096
+_SPACES = " \t"  # which the parser leaves at the end of a value
+_ALWAYS_SPACES = repeat(_SPACES)
 
 
 class RequestHeaders:
@@ -57,7 +60,8 @@ class RequestHeaders:
         """The headers that a function sees, and the scheme and host that the client used."""
         trusted = bool(self._networks) and self._is_trusted(peer)
         try:
-            headers = dict(zip(map(self._plain.__getitem__, raw), raw.values()))  # noqa: B905
+            values = map(str.rstrip, raw.values(), _ALWAYS_SPACES)
+            headers = dict(zip(map(self._plain.__getitem__, raw), values))  # noqa: B905
             if len(headers) != len(raw):
                 headers = self._sift(raw, trusted)
         except KeyError:
@@ -86,8 +90,9 @@ class RequestHeaders:
                 if len(self._plain) >= _MAX_KNOWN_NAMES:
                     self._plain.clear()
                 self._plain[spelling] = name
-            if name in headers:
-                value = headers[name] + ("; " if name == "cookie" else ",") + value
+            value = value.rstrip(_SPACES)
+            if earlier := headers.get(name):
+                value = earlier + ("; " if name == "cookie" else ",") + value if value else earlier
             headers[name] = value
         return headers
 

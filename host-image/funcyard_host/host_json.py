@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from funcyard_core.config import MAX_DEPTH, Settings, integer, lower_keys, read_json, timespan_s
+from funcyard_core.config import (
+    MAX_DEPTH,
+    Settings,
+    integer,
+    is_true,
+    lower_keys,
+    read_json,
+    timespan_s,
+)
 from funcyard_core.errors import AppConfigError
 from funcyard_core.wire.worker import LEVELS
 
@@ -23,12 +31,19 @@ class HostJson:
     max_concurrent_requests: int | None
     max_outstanding_requests: int | None
     custom_headers: list[tuple[str, str]]
-    log_levels: dict[str, int]  # by the start of a category, in lower case
+    hsts: str  # the value of Strict-Transport-Security, if it is to be sent
+    log_levels: dict[str, int]  # by a category's start, in lower case, which may hold one `*`
     retry: Any
 
     def log_level(self, category: str) -> int:
-        matches = (start for start in self.log_levels if category.lower().startswith(start))
-        return self.log_levels[max(matches, key=len)]
+        """The longest rule that matches decides, and the last of equals."""
+        rules = [rule for rule in reversed(self.log_levels) if _applies(rule, category.lower())]
+        return self.log_levels[max(rules, key=len)]
+
+
+def _applies(rule: str, category: str) -> bool:
+    start, _, end = rule.partition("*")
+    return category.startswith(start) and category.endswith(end)
 
 
 def read_host_json(directory: Path, settings: Settings, tier: str = "ElasticPremium") -> HostJson:
@@ -60,6 +75,7 @@ def read_host_json(directory: Path, settings: Settings, tier: str = "ElasticPrem
             (name.title(), str(value))
             for name, value in _section(document, "extensions", "http", "customheaders").items()
         ],
+        hsts=_hsts(_section(document, "extensions", "http", "hsts")),
         log_levels=_log_levels(document),
         retry=document.get("retry"),
     )
@@ -113,6 +129,19 @@ def _limit(http: dict[str, Any], name: str) -> int | None:
     return limit if limit > 0 else None
 
 
+def _hsts(options: dict[str, Any]) -> str:
+    if not is_true(options.get("isenabled")):
+        return ""
+    age = str(options.get("maxage", 30)).strip()
+    # To .NET, a duration that is a bare number counts days.
+    age = f"{age}.00:00:00" if age.isdecimal() else age
+    age_s = timespan_s(age, "host.json's extensions.http.hsts.maxAge")
+    flags = [
+        flag for flag in ("includeSubDomains", "preload") if is_true(options.get(flag.lower()))
+    ]
+    return "; ".join([f"max-age={int(age_s)}", *flags])
+
+
 def _log_levels(document: dict[str, Any]) -> dict[str, int]:
     levels = {"": _LEVELS["information"]}
     sections = list(_section(document, "logging", "loglevel").items())
@@ -124,5 +153,5 @@ def _log_levels(document: dict[str, Any]) -> dict[str, int]:
             raise AppConfigError(
                 f"host.json's logging.logLevel.{category} must be one of {', '.join(LEVELS)}."
             )
-        levels["" if category == "default" else category.rstrip("*")] = level
+        levels["" if category == "default" else category] = level
     return levels

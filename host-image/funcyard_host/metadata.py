@@ -1,5 +1,6 @@
 """What functions an app declares, and whether each makes sense. Nothing here does network I/O."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from funcyard_core.wire.worker import FunctionMetadata
 from funcyard_host.host_json import HostJson
 from funcyard_host.http.template import Segment, parse_template
 from funcyard_host.retry import RetryPolicy, read_retry_policy
+
+log = logging.getLogger("funcyard.host")
 
 HTTP, TIMER, WARMUP = "httptrigger", "timertrigger", "warmuptrigger"
 
@@ -87,6 +90,9 @@ class FunctionSpec:
         triggers = [binding for binding in self.bindings if _type(binding).endswith("trigger")]
         self.trigger = triggers[0] if triggers else {}
         self.kind = _type(self.trigger)
+        # While an app still runs on Azure, its copy here must not take its messages or ticks.
+        if self.kind not in (HTTP, WARMUP) and is_true(settings.get("FUNCYARD_HTTP_ONLY")):
+            self.disabled = True
         others = [binding for binding in self.bindings if binding is not self.trigger]
         self.inputs = [b for b in others if _direction(b) != "out" and _type(b) != "http"]
         outputs = [binding for binding in others if _direction(binding) != "in"]
@@ -95,7 +101,9 @@ class FunctionSpec:
         self.route: HttpRoute | None = None
         self.retry: RetryPolicy | None = None
         try:
-            if self.kind == HTTP:
+            if self.kind == HTTP and _allows_no_method(self.trigger, metadata.script_file):
+                log.warning("%s has an empty list of methods, so no request reaches it", name)
+            elif self.kind == HTTP:
                 self.route = _route(name, self.trigger, settings, host.route_prefix)
             if not self.error:
                 self._check(len(triggers), settings)
@@ -166,6 +174,11 @@ def _type(binding: dict[str, Any]) -> str:
 
 def _direction(binding: dict[str, Any]) -> str:
     return str(binding.get("direction") or "in").lower()
+
+
+def _allows_no_method(trigger: dict[str, Any], script_file: str) -> bool:
+    """Java's Maven plugin writes an empty list when no method is named, so there it means all."""
+    return trigger.get("methods") == [] and not script_file.lower().endswith(".jar")
 
 
 def _route(name: str, trigger: dict[str, Any], settings: Settings, prefix: str) -> HttpRoute:

@@ -2,7 +2,6 @@ import asyncio
 from types import SimpleNamespace
 
 import msgspec
-import pytest
 
 from funcyard_core.wire.control import Routes
 from funcyard_core.wire.link import Accepting, Refused

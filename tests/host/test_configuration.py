@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -8,10 +9,12 @@ from hypothesis import strategies as st
 from funcyard_core.config import Settings, read_json
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
+from funcyard_core.wire.link import Request
 from funcyard_core.wire.worker import FunctionMetadata
 from funcyard_host import expressions
 from funcyard_host.host_json import read_host_json
-from funcyard_host.http.responses import from_plain_value
+from funcyard_host.http.host_headers import HeaderPolicy, with_host_headers
+from funcyard_host.http.responses import JSON, TEXT, from_plain_value
 from funcyard_host.metadata import check_functions, read_function_folders
 from funcyard_host.retry import read_retry_policy
 from tests.support.local import write_files
@@ -170,3 +173,78 @@ PLAIN = {
 @pytest.mark.parametrize("value, status, body", PLAIN.values(), ids=list(PLAIN))
 def test_a_plain_value_becomes_a_response(value, status, body):
     assert from_plain_value(value, bound=True)[::2] == (status, body)
+
+
+@pytest.mark.parametrize(
+    "text, response",
+    [
+        ('{"status": "draft", "body": "Once"}', (200, TEXT, b"Once")),
+        ('{"status": " 201", "body": {"a": [1]}}', (201, TEXT, b'{"a":[1]}')),
+        ('{"body": {}, "enableContentNegotiation": true}', (200, JSON, b"{}")),
+        (
+            '{"body": "é", "headers": {"content-type": "text/html", "X": null}}',
+            (200, [("content-type", "text/html; charset=utf-8")], "é".encode()),
+        ),
+    ],
+)
+def test_an_object_with_a_body_is_a_response(text, response):
+    assert from_plain_value(Value("json", text.encode()), bound=True) == response
+
+
+@pytest.mark.parametrize(
+    "data, response",
+    [(b'"hi"', (200, TEXT, b"hi")), (b"null", (204, [], b"")), (b"[1]", (200, JSON, b"[1]"))],
+)
+def test_json_that_is_merely_returned(data, response):
+    assert from_plain_value(Value("json", data), bound=False) == response
+
+
+def test_a_log_level_may_have_a_wildcard_and_the_longest_wins(tmp_path):
+    levels = {"Function": "Error", "Function.*g.User": "Trace", "Function.catalog.User": "Warning"}
+    host = host_json(tmp_path, {"version": "2.0", "logging": {"logLevel": levels}})
+    names = ("log.User", "log", "other.User", "catalog.User")
+    assert [host.log_level(f"Function.{name}") for name in names] == [0, 4, 4, 3]
+
+
+@pytest.mark.parametrize(
+    "trigger, script_file, routed",
+    [
+        ({}, "run.py", True),
+        ({"methods": None}, "run.py", True),
+        ({"methods": []}, "run.py", False),
+        ({"methods": []}, "../orders.jar", True),
+    ],
+)
+def test_no_methods_means_all_and_an_empty_list_none(tmp_path, trigger, script_file, routed):
+    declared = http("a", **trigger)
+    declared.script_file = script_file
+    [spec] = check_functions([declared], Settings({}), host_json(tmp_path))
+    assert (spec.route is not None, spec.error) == (routed, "")
+
+
+def test_http_only_disables_every_other_trigger(tmp_path):
+    timer = {"type": "timerTrigger", "name": "timer", "schedule": "0 0 * * * *"}
+    declared, settings = [http("a"), FunctionMetadata("b", [timer])], {"FUNCYARD_HTTP_ONLY": "true"}
+    specs = check_functions(declared, Settings(settings), host_json(tmp_path))
+    assert [spec.disabled for spec in specs] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "origin, hsts, value",
+    [
+        ("https://shop.example", {"isEnabled": True}, "max-age=2592000"),
+        (
+            "https://shop.example:8443",
+            {"isEnabled": True, "maxAge": "10", "includeSubDomains": True, "preload": True},
+            "max-age=864000; includeSubDomains; preload",
+        ),
+        ("https://shop.example", {"maxAge": "10"}, None),
+        ("http://shop.example", {"isEnabled": True}, None),
+        ("https://localhost:8443", {"isEnabled": True}, None),
+    ],
+)
+def test_hsts(tmp_path, origin, hsts, value):
+    host = host_json(tmp_path, {"version": "2.0", "extensions": {"http": {"hsts": hsts}}})
+    policy = HeaderPolicy(host, SimpleNamespace(cors_origins=[]))
+    headers = with_host_headers([], policy.headers(Request(1, "GET", origin, "/", {}, False)))
+    assert dict(headers).get("Strict-Transport-Security") == value

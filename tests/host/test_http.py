@@ -69,7 +69,7 @@ HOST_JSON = {
 def run(start_app):
     return start_app(
         {"function_app.py": APP, "host.json": HOST_JSON},
-        settings={"AzureWebJobs.off.Disabled": "true"},
+        settings={"AzureWebJobs.off.Disabled": "true", "AzureWebJobsDisableHomepage": "true"},
         spec={
             "cors": {"allowedOrigins": ["https://shop.example"], "supportCredentials": True},
             "scale": {"alwaysReadyInstances": 1, "maximumInstances": 1},
@@ -81,7 +81,13 @@ def test_a_function_sees_the_request_as_the_client_sent_it(run):
     connection = http.client.HTTPConnection("127.0.0.1", run.port)
     with contextlib.closing(connection):
         connection.putrequest("PATCH", "/API/facts/caf%C3%A9/a%2Fb?x=1&x=2&empty=", skip_host=True)
-        sent = [("Host", "shop.example"), ("X-Tag", "a"), ("x-tag", "b"), ("Cookie", "a=1")]
+        sent = [
+            ("Host", "shop.example"),
+            ("X-Tag", "a "),
+            ("x-tag", ""),
+            ("x-tag", "b\t"),
+            ("Cookie", "a=1"),
+        ]
         for name, value in [*sent, ("Cookie", "b=2"), ("X-MS-CLIENT-PRINCIPAL", "admin")]:
             connection.putheader(name, value)
         connection.endheaders()
@@ -105,6 +111,15 @@ def test_bodies_come_back_whole(run, size, chunked):
     body = random.Random(size).randbytes(size)
     pieces = (body[start : start + 70_000] for start in range(0, size, 70_000))
     assert run.post("/api/echo", pieces if chunked else body).body == body
+
+
+def test_a_header_loses_its_outer_spaces(run):
+    for _ in ("the first time that its name is seen", "later"):
+        assert run.get("/api/facts", headers={"X-Pad": " a b "}).json()["headers"]["x-pad"] == "a b"
+
+
+def test_the_home_page_can_be_turned_off(run):
+    assert run.get("/").status == 204
 
 
 def test_a_compressed_body_is_left_alone(run):

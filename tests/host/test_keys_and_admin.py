@@ -76,7 +76,14 @@ def run(start_app):
         ("/off", "host", 404),
         ("/off", "master", 200),
         ("/admin/host/ping", None, 200),
-        ("/admin/host/status", "host", 401),
+        ("/admin/host/status", "host", 403),
+        ("/admin/host/status", "system", 403),
+        ("/admin/host/status", "a+key/==", 401),
+        ("/admin/host/functionkeys/default", "master", 200),
+        ("/a?code=host&code=host", None, 200),
+        ("/a?code=wrong&code=host", None, 401),
+        ("/a", "host \t", 200),
+        ("/top", "master,master", 200),
         ("/ADMIN/host/status/", None, 401),
         ("/x/%2e%2e/%61dmin/host/keys", None, 401),
         ("/admin/host/ping/../keys", None, 401),
@@ -90,7 +97,9 @@ def test_who_gets_in(run, path, key, status):
 def test_keys_are_made_set_and_deleted(run):
     path = "/admin/functions/b/keys/partner"
     made = run.post(path, headers=MASTER)
-    assert made.status == 201
+    assert (made.status, made.headers["Location"]) == (201, run.url + path)
+    links = [{"rel": "self", "href": run.url + path}]
+    assert made.json()["links"] == run.get(f"{path}?code=master").json()["links"] == links
     assert run.get(f"/b?code={made.json()['value']}").status == 200
     chunked = iter([b'{"name": "partner",', b' "value": "chosen"}'])
     assert run.request("PUT", path, chunked, MASTER).status == 200
@@ -103,6 +112,11 @@ def test_keys_are_made_set_and_deleted(run):
     assert run.request("PUT", path, b"{}", MASTER).status == 400
     assert run.request("DELETE", "/admin/host/keys/_master", headers=MASTER).status == 400
     assert "chosen" not in run.log_text
+
+
+def test_the_config_gives_the_http_options(run):
+    http = run.get("/admin/host/config", headers=MASTER).json()["extensions"]["http"]
+    assert (http["routePrefix"], http["maxConcurrentRequests"]) == ("", -1)
 
 
 def test_a_function_is_run_by_hand(run):

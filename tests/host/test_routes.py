@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funcyard_core.errors import AppConfigError
-from funcyard_host.http.dispatch import parse_query
+from funcyard_host.http.query import parse_query
 from funcyard_host.http.router import Router
 from funcyard_host.http.template import parse_template
 
@@ -57,6 +57,12 @@ MATCHES = [
     ("café/{who}", "/CAF%C3%89/J%C3%BCrgen%20M+", {"who": "Jürgen M+"}),
     ("{one}", "/a%2Fb", {"one": "a%2Fb"}),
     ("{one}", "/100%2525", {"one": "100%25"}),
+    ("{one}", "/caf%E9-%C3%A9%c3", {"one": "caf%E9-é%c3"}),
+    ("{x:decimal}", "/1-", {"x": "1-"}),
+    ("{x:double}", "/-Infinity", {"x": "-Infinity"}),
+    ("{id:guid}", f"/({GUID})", {"id": f"({GUID})"}),
+    ("{id:guid}", f"/{GUID})", None),
+    ("{s:length(2)}", "/😀", {"s": "😀"}),
     ("b", "/a/%2e%2E/./b", {}),
 ]
 
@@ -64,6 +70,25 @@ MATCHES = [
 @pytest.mark.parametrize("template, path, values", MATCHES)
 def test_a_route_matches_as_on_azure(template, path, values):
     assert router(template).find("GET", path) == (None if values is None else (template, values))
+
+
+# As ASP.NET Core 10's own constraint judged them.
+DATES = (
+    "2024-1-5|2024-01|01-2024|1-5|1-5-24|5-13-2024|2024.01.05|2024/1/5|2024-02-29|January 2024|"
+    "5-Jan-2024|Jan 5, 2024|Fri, 05 Jan 2024|2024-1-5T10:30|2024-01-05T10:30:15.123Z|"
+    "2024-01-05T10:30:15-0800|5 Jan 2024 10:30:15 GMT|2024-01-05 7pm|2024-01-05Z|10:30"
+)
+NOT_DATES = (
+    "20240105|2024|13-5|13-5-2024|2023-02-29|2024-W01-1|Jan|Mon, 05 Jan 2024|January 5th, 2024|"
+    "0000-01-01|10000-1-1|2024-01-05T10|2024-01-05 24:00|2024-01-05 13:00 AM|1-5-2024T10:30|"
+    "2024-01 10:30|2024-01-05 10:30 UTC"
+)
+
+
+def test_datetime_takes_what_dotnet_parses():
+    find = router("{*at:datetime}").find
+    assert [text for text in DATES.split("|") if not find("GET", f"/{text}")] == []
+    assert [text for text in NOT_DATES.split("|") if find("GET", f"/{text}")] == []
 
 
 def test_the_first_route_wins_however_general():
@@ -120,3 +145,20 @@ def test_a_query_is_decoded_and_its_repeats_joined():
         "f": "",
         "s": "x y&é",
     }
+
+
+@pytest.mark.parametrize(
+    "text, query",
+    [
+        ("a=1&A=2", {"A": "1,2"}),
+        ("a=&a=1&a=&a=2", {"a": "1,2"}),
+        ("%E9=%e9%C3%A9%C3+%zz%", {"%E9": "%e9é%C3 %zz%"}),
+        ("a=%25E9%E9", {"a": "%E9%E9"}),
+    ],
+)
+def test_a_query_is_read_as_aspnet_core_reads_it(text, query):
+    assert parse_query(text) == query
+
+
+def test_binding_data_takes_the_last_of_a_repeated_key():
+    assert parse_query("a=1&a=2", last_wins=True) == {"a": "2"}

@@ -7,9 +7,11 @@ import msgspec
 
 from funcyard_core import keys as names
 from funcyard_core.errors import SourceUnavailable
+from funcyard_core.redaction import redact
 from funcyard_core.values import Value
 from funcyard_core.wire.link import Request
 from funcyard_host.function import Function
+from funcyard_host.host_json import HostJson
 from funcyard_host.http.responses import JSON, TEXT, Response
 from funcyard_host.metadata import HTTP, WARMUP
 from funcyard_host.triggers import Triggers
@@ -19,6 +21,11 @@ ChangeKey = Callable[[str, str | None], Awaitable[None]]
 _NOT_FOUND: Response = (404, [], b"")
 _OK: Response = (200, [], b"")
 _MAX_KEY_CHARS = 1024
+_HOST_SCOPES = {
+    "keys": names.HOST_PREFIX,
+    "functionkeys": names.HOST_PREFIX,
+    "systemkeys": names.SYSTEM_PREFIX,
+}
 
 
 def _json(value: object, status: int = 200) -> Response:
@@ -53,12 +60,15 @@ class AdminApi:
         self._triggers = triggers
         self._change_key = change_key
 
-    async def handle(self, request: Request, path: list[str], body: bytes) -> Response:
+    async def handle(
+        self, request: Request, path: list[str], body: bytes, host: HostJson
+    ) -> Response:
         method = request.method
         match [part.lower() for part in path]:
-            case ["host", "keys" | "systemkeys" as scope, *rest] if len(rest) <= 1:
-                prefix = names.HOST_PREFIX if scope == "keys" else names.SYSTEM_PREFIX
-                return await self._keys(method, prefix, path[2:], body)
+            case ["host", scope, *rest] if scope in _HOST_SCOPES and len(rest) <= 1:
+                return await self._keys(request, _HOST_SCOPES[scope], path[2:], body)
+            case ["host", "config"] if method == "GET":
+                return _json(_config(host))
             case ["host", *rest]:
                 return self._host(method, "/".join(rest))
             case ["warmup"] if method in ("GET", "POST"):
@@ -68,7 +78,7 @@ class AdminApi:
                 return _json([_describe(f, request.origin) for f in self._functions.values()])
             case ["functions", name, *rest] if function := self._functions.get(name):
                 if rest[:1] == ["keys"] and len(rest) <= 2:
-                    return await self._keys(method, names.function_prefix(name), path[3:], body)
+                    return await self._keys(request, names.function_prefix(name), path[3:], body)
                 return self._function(request, function, rest, body)
         return _NOT_FOUND
 
@@ -129,18 +139,21 @@ class AdminApi:
         self._triggers.run_manually(function, fields.get("input"))
         return 202, [], b""
 
-    async def _keys(self, method: str, prefix: str, rest: list[str], body: bytes) -> Response:
+    async def _keys(self, request: Request, prefix: str, rest: list[str], body: bytes) -> Response:
+        # The query is left out, since it may hold the master key.
+        method, url = request.method, request.origin + request.target.partition("?")[0]
+        links = [{"rel": "self", "href": url}]
         if not rest:
             listed = [{"name": n, "value": v} for n, v in names.named(self.keys, prefix).items()]
-            return _json({"keys": listed}) if method == "GET" else _NOT_FOUND
+            return _json({"keys": listed, "links": links}) if method == "GET" else _NOT_FOUND
         name = rest[0]
-        master = name == "_master" and prefix in (names.HOST_PREFIX, names.SYSTEM_PREFIX)
+        master = name.lower() == "_master" and prefix in (names.HOST_PREFIX, names.SYSTEM_PREFIX)
         stored = names.MASTER if master else prefix + name
         known = stored in self.keys
         if method not in ("POST", "PUT") and not (known and method in ("GET", "DELETE")):
             return _NOT_FOUND
         if method == "GET":
-            return _json({"name": name, "value": self.keys[stored]})
+            return _json({"name": name, "value": self.keys[stored], "links": links})
         if not names.VALID_NAME.fullmatch(name):
             return _problem(400, "A key's name has up to 100 letters, digits, - and _.")
         if master and method == "DELETE":
@@ -154,7 +167,19 @@ class AdminApi:
             return _problem(503, f"The key could not be stored: {error}")
         if value is None:
             return 204, [], b""
-        return _json({"name": name, "value": value}, 200 if known else 201)
+        reply = msgspec.json.encode({"name": name, "value": value, "links": links})
+        return (200, JSON, reply) if known else (201, [*JSON, ("Location", url)], reply)
+
+
+def _config(host: HostJson) -> dict[str, Any]:
+    """The HTTP options in force. Other sections are left out: they may hold connection strings."""
+    http = {
+        "routePrefix": host.route_prefix,
+        "maxConcurrentRequests": host.max_concurrent_requests or -1,
+        "maxOutstandingRequests": host.max_outstanding_requests or -1,
+        "dynamicThrottlesEnabled": False,
+    }
+    return {"extensions": {"http": http}, "concurrency": {"dynamicConcurrencyEnabled": False}}
 
 
 def _describe(function: Function, origin: str) -> dict[str, Any]:
@@ -162,7 +187,7 @@ def _describe(function: Function, origin: str) -> dict[str, Any]:
     return {
         "name": spec.name,
         "href": f"{origin}/admin/functions/{spec.name}",
-        "invoke_url_template": origin + spec.route.text if spec.route else None,
-        "config": {"bindings": spec.declared_bindings},
+        "invoke_url_template": origin + redact(spec.route.text) if spec.route else None,
+        "config": {"bindings": redact.document(spec.declared_bindings)},
         "isDisabled": spec.disabled,
     }

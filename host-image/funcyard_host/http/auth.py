@@ -1,22 +1,20 @@
 """Who may call what."""
 
 from funcyard_core import keys as names
+from funcyard_core.wire.link import Request
 
 
-def presented_key(headers: dict[str, str], query: dict[str, str]) -> str:
-    """A wrong header is not rescued by a right `code`."""
-    if (key := headers.get("x-functions-key")) is not None:
-        return key
-    return next((value for name, value in query.items() if name.lower() == "code"), "")
+def has_key(request: Request, query: dict[str, str], accepted: frozenset[str]) -> bool:
+    """A wrong header is not rescued by a right `code`. Of a key given twice, the first counts.
 
-
-def accepted_keys(keys: dict[str, str], level: str, function: str = "") -> frozenset[str] | None:
-    """None means that no key is needed.
-
-    Looking a key up in the set shows nothing by its timing: the hash has a secret seed.
+    Unlike `==`, looking a key up in a set shows nothing by its timing: the hash has a secret seed.
     """
-    if level == "anonymous":
-        return None
+    if (key := request.headers.get("x-functions-key")) is None:
+        key = next((value for name, value in query.items() if name.lower() == "code"), "")
+    return key in accepted or key.partition(",")[0] in accepted
+
+
+def accepted_keys(keys: dict[str, str], level: str, function: str = "") -> frozenset[str]:
     accepted = {keys.get(names.MASTER, "")}
     if level == "function":
         accepted.update(names.named(keys, names.HOST_PREFIX).values())

@@ -16,6 +16,7 @@ from funcyard_host.calls import Call, Runtime
 from funcyard_host.function import Function
 from funcyard_host.http import responses
 from funcyard_host.http.host_headers import HostHeaders, with_host_headers
+from funcyard_host.http.query import parse_query
 from funcyard_host.http.session import Headers, Session
 from funcyard_host.pool import Pool
 from funcyard_host.worker import Worker
@@ -33,7 +34,7 @@ class Endpoint:
         self.runtime = runtime
         self.function = function
         self.finished = finished
-        self.keys: frozenset[str] | None = frozenset()  # None lets everyone in
+        self.keys: frozenset[str] | None = None  # None lets everyone in
         self.plain = not function.inputs and function.spec.retry is None
         self.direct = self.plain and not queued  # a call is with a worker as soon as it begins
         # Expressions may name the body's fields, and a retry must send it again.
@@ -87,7 +88,8 @@ class HttpCall(Call):
                 self.worker.hung_up(self.id)
 
     def metadata(self) -> dict[str, Any]:
-        return expressions.http_metadata(self.body, self.query, self.params, self.request.headers)
+        query = parse_query(self.request.target.partition("?")[2], last_wins=True)
+        return expressions.http_metadata(self.body, query, self.params, self.request.headers)
 
     def trace_headers(self) -> dict[str, str]:
         return self.request.headers

@@ -4,9 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
-from urllib.parse import unquote_plus
 
-from funcyard_core import keys as key_names
+from funcyard_core.config import Settings, is_true
 from funcyard_core.service import spawn
 from funcyard_core.wire.control import Assign
 from funcyard_core.wire.link import Refused, Request
@@ -14,29 +13,17 @@ from funcyard_host.calls import Runtime
 from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson
 from funcyard_host.http import responses
-from funcyard_host.http.auth import accepted_keys, presented_key
+from funcyard_host.http.auth import accepted_keys, has_key
 from funcyard_host.http.call import Endpoint, HttpCall, tell_hang_ups
-from funcyard_host.http.cors import Cors
-from funcyard_host.http.host_headers import HostHeaders, with_host_headers
+from funcyard_host.http.host_headers import HeaderPolicy, HostHeaders, with_host_headers
+from funcyard_host.http.query import parse_query
 from funcyard_host.http.router import Router, split_path
 from funcyard_host.http.session import Session
 from funcyard_host.http.template import Segment, parse_template
 
-Admin = Callable[[Request, list[str], bytes], Awaitable[responses.Response]]
+Admin = Callable[[Request, list[str], bytes, HostJson], Awaitable[responses.Response]]
 
-_HOME_PAGE = b"This function app is up and running.\n"
-
-
-def parse_query(text: str) -> dict[str, str]:
-    values: dict[str, list[str]] = {}
-    encoded = "%" in text or "+" in text
-    for pair in text.split("&"):
-        name, _, value = pair.partition("=")
-        if encoded:
-            name, value = unquote_plus(name), unquote_plus(value)
-        if name:
-            values.setdefault(name, []).append(value)
-    return {name: ",".join(repeats) for name, repeats in values.items()}
+_HOME_PAGE: responses.Response = (200, responses.TEXT, b"This function app is up and running.\n")
 
 
 class Dispatcher:
@@ -51,16 +38,16 @@ class Dispatcher:
         self.outstanding = 0
         self.hang_up = partial(tell_hang_ups, runtime.pool)
         self._pool = runtime.pool
-        self._added = HostHeaders(host.custom_headers, []) if host.custom_headers else None
         self._host = host
         self._admin = admin
         self._enforce_keys = assign.enforce_keys
-        self._master: str | None = None
         self._waiting: deque[HttpCall] = deque()
         self._running = 0
-        self._cors = None
-        if assign.cors_origins:
-            self._cors = Cors(assign.cors_origins, credentials=assign.cors_credentials)
+        self._headers = None
+        if host.custom_headers or host.hsts or assign.cors_origins:
+            self._headers = HeaderPolicy(host, assign)
+        no_home_page = is_true(Settings(assign.settings).get("AzureWebJobsDisableHomepage"))
+        self._home_page = (204, [], b"") if no_home_page else _HOME_PAGE
         queued = host.max_concurrent_requests is not None
         finished = self._make_room if queued else self._finished
         self._endpoints = [
@@ -78,27 +65,24 @@ class Dispatcher:
         self.set_keys(assign.keys)
 
     def set_keys(self, keys: dict[str, str]) -> None:
-        self._master = keys.get(key_names.MASTER) or None
+        self._master = accepted_keys(keys, "admin")
+        self._host_keys = accepted_keys(keys, "function") | accepted_keys(keys, "system")
         for route, endpoint in self._endpoints:
-            level = route.auth_level if self._enforce_keys else "anonymous"
-            endpoint.keys = accepted_keys(keys, level, endpoint.function.name)
+            if self._enforce_keys and route.auth_level != "anonymous":
+                endpoint.keys = accepted_keys(keys, route.auth_level, endpoint.function.name)
 
     def handle(self, session: Session, request: Request, body: bytes) -> None:
-        added = self._added
-        if self._cors is not None:
-            if (preflight := self._cors.preflight(request)) is not None:
+        added = None
+        if (policy := self._headers) is not None:
+            if policy.cors and (preflight := policy.cors.preflight(request)) is not None:
                 session.respond(request.id, 204, preflight)
                 return
-            added = HostHeaders(self._host.custom_headers, self._cors.headers(request))
+            added = policy.headers(request)
         path, _, text = request.target.partition("?")
         query = parse_query(text) if text else {}
         if (found := self._router.find(request.method, path)) is None:
-            if path == "/" and request.method in ("GET", "HEAD"):
-                session.respond(
-                    request.id, 200, with_host_headers(responses.TEXT, added), _HOME_PAGE
-                )
-            else:
-                session.respond(request.id, 404, with_host_headers([], added))
+            status, own, page = self._home_page if path == "/" else (404, [], b"")
+            session.respond(request.id, status, with_host_headers(own, added), page)
             return
         endpoint, params = found
         if status := self._refusal(endpoint, request, path, query):
@@ -130,16 +114,12 @@ class Dispatcher:
         self, endpoint: Endpoint | None, request: Request, path: str, query: dict[str, str]
     ) -> int:
         if endpoint is None:
-            open_to_all = not self._enforce_keys or split_path(path.lower())[1:] == ["host", "ping"]
-            return (
-                0 if open_to_all or presented_key(request.headers, query) == self._master else 401
-            )
-        if endpoint.keys is not None and presented_key(request.headers, query) not in endpoint.keys:
+            if not self._enforce_keys or _is_ping(path) or has_key(request, query, self._master):
+                return 0
+            return 403 if has_key(request, query, self._host_keys) else 401
+        if endpoint.keys is not None and not has_key(request, query, endpoint.keys):
             return 401
-        if (
-            endpoint.function.spec.disabled
-            and presented_key(request.headers, query) != self._master
-        ):
+        if endpoint.function.spec.disabled and not has_key(request, query, self._master):
             return 404
         limit = self._host.max_outstanding_requests
         return 429 if limit is not None and self.outstanding >= limit else 0
@@ -160,7 +140,7 @@ class Dispatcher:
     ) -> None:
         status, headers, answer = 500, list[tuple[str, str]](), b""
         try:
-            status, headers, answer = await self._admin(request, path, body)
+            status, headers, answer = await self._admin(request, path, body, self._host)
         finally:
             self.outstanding -= 1
             session.respond(request.id, status, with_host_headers(headers, added), answer)
@@ -177,3 +157,7 @@ class Dispatcher:
         while self._waiting and self._running < (self._host.max_concurrent_requests or 0):
             self._running += 1
             self._waiting.popleft().begin()
+
+
+def _is_ping(path: str) -> bool:
+    return split_path(path.lower())[1:] == ["host", "ping"]

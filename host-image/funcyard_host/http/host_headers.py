@@ -2,14 +2,42 @@
 
 from typing import NamedTuple
 
+from funcyard_core.wire.control import Assign
+from funcyard_core.wire.link import Request
+from funcyard_host.host_json import HostJson
+from funcyard_host.http.cors import Cors
 from funcyard_host.http.session import Headers
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 class HostHeaders(NamedTuple):
     defaults: Headers
     """host.json's `customHeaders`, which give way to the response's own."""
     overrides: Headers
-    """Those of CORS, which replace the response's own: browsers refuse one that comes twice."""
+    """Those of CORS and HSTS, which replace its own: browsers refuse one that comes twice."""
+
+
+class HeaderPolicy:
+    """What the app's settings ask of all its responses."""
+
+    def __init__(self, host: HostJson, assign: Assign) -> None:
+        self.cors = None
+        if assign.cors_origins:
+            self.cors = Cors(assign.cors_origins, credentials=assign.cors_credentials)
+        self._host = host
+
+    def headers(self, request: Request) -> HostHeaders:
+        overrides = self.cors.headers(request) if self.cors else []
+        if self._host.hsts and _may_insist_on_https(request.origin):
+            overrides.append(("Strict-Transport-Security", self._host.hsts))
+        return HostHeaders(self._host.custom_headers, overrides)
+
+
+def _may_insist_on_https(origin: str) -> bool:
+    """As in ASP.NET Core, never for a developer's own machine, where it would bind every port."""
+    scheme, _, authority = origin.lower().partition("://")
+    return scheme == "https" and not {authority, authority.rpartition(":")[0]} & set(_LOOPBACK)
 
 
 def with_host_headers(own: Headers, added: HostHeaders | None) -> Headers:

@@ -1,5 +1,6 @@
 """Making a response from what a function gave."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -42,7 +43,7 @@ def from_plain_value(value: Value | None, *, bound: bool) -> Response:
     if value.kind == "bytes":
         return 200, _BINARY, value.data
     if not bound:
-        return 200, JSON if value.kind == "json" else TEXT, value.data
+        return _from_returned(value)
     try:
         parsed = msgspec.json.decode(value.data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -56,13 +57,38 @@ def from_plain_value(value: Value | None, *, bound: bool) -> Response:
     return 200, TEXT, parsed.encode() if isinstance(parsed, str) else value.data
 
 
+def status_of(given: object) -> int:
+    """As on Azure, a status that is not a whole number, such as an app's own "draft", is 200."""
+    if not re.fullmatch(r"[-+]?[0-9]+", text := str(given).strip()):
+        return 200
+    return integer(text.removeprefix("+"), "The response's status", 200, 999)
+
+
+def _from_returned(value: Value) -> Response:
+    """JSON stays JSON, unless it is mere text or null."""
+    if value.kind != "json":
+        return 200, TEXT, value.data
+    if value.data == b"null":
+        return 204, [], b""
+    if value.data[:1] == b'"':
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return 200, TEXT, msgspec.json.decode(value.data, type=str).encode()
+    return 200, JSON, value.data
+
+
 def _from_object(fields: dict[str, Any]) -> Response:
-    status = integer(fields.get("statuscode", fields.get("status", 200)), "The status", 200, 999)
-    given = fields.get("headers")
-    headers = [(k, str(v)) for k, v in given.items()] if isinstance(given, dict) else []
+    status = status_of(fields.get("statuscode", fields.get("status")))
+    given, body = fields.get("headers"), fields["body"]
+    named = given.items() if isinstance(given, dict) else ()
+    headers = [_with_charset(name, str(value)) for name, value in named if value is not None]
+    is_text = body is None or isinstance(body, str)
     if not any(name.lower() == "content-type" for name, _ in headers):
-        headers += TEXT
-    body = fields["body"]
-    if body is None or isinstance(body, str):
-        return status, headers, (body or "").encode()
-    return status, headers, msgspec.json.format(msgspec.json.encode(body), indent=2)
+        headers += JSON if fields.get("enablecontentnegotiation") is True and not is_text else TEXT
+    return status, headers, (body or "").encode() if is_text else msgspec.json.encode(body)
+
+
+def _with_charset(name: str, value: str) -> tuple[str, str]:
+    """The host encodes this body, so it is the one to name the charset."""
+    if name.lower() == "content-type" and "charset=" not in value.lower():
+        return name, f"{value}; charset=utf-8"
+    return name, value

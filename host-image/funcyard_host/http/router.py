@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Generic, TypeVar
-from urllib.parse import unquote
 
+from funcyard_host.http.query import percent_decode
 from funcyard_host.http.template import Compound, Parameter, Segment
 
 Target = TypeVar("Target")
@@ -110,7 +110,7 @@ class Router(Generic[Target]):
 def split_path(path: str) -> list[str]:
     """A path's segments as Kestrel sees them: decoded but for %2F, with dot segments resolved."""
     if "%" in path:
-        path = unquote(path.replace("%2F", "%252F").replace("%2f", "%252f"))
+        path = percent_decode(path.replace("%2F", "%252F").replace("%2f", "%252f"))
     parts = path[1:].split("/")
     if not parts[-1]:
         parts.pop()

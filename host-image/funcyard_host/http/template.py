@@ -3,20 +3,22 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 from funcyard_core.errors import AppConfigError
+from funcyard_host.http.dates import is_datetime
 
 Check = Callable[[str], object]
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{((?:\{\{|\}\}|[^{}])*)\}|.", re.DOTALL)
 _PARAMETER = re.compile(r"(\*{0,2})([^:=?*/{}]+)(.*?)(\??)", re.DOTALL)
 _CONSTRAINT = re.compile(r":(\w+)(?:\((.*?)\))?(?=:\w|=|$)", re.DOTALL)
-_WHOLE = re.compile(r"\s*[-+]?[0-9]{1,19}\s*")
-_DECIMAL = r"\s*[-+]?(?:[0-9][0-9,]*(?:\.[0-9]*)?|\.[0-9]+)"
-_GUID = r"[0-9a-f]{32}|[{(]?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}[})]?"
+_WHOLE = re.compile(r"\s*[-+]?0{0,100}[0-9]{1,19}\s*")
+_DIGITS = r"(?:[0-9][0-9,]*(?:\.[0-9]*)?|\.[0-9]+)"
+_DECIMAL = rf"[-+]?{_DIGITS}|{_DIGITS} *[-+]"
+_FLOAT = rf"[-+]?(?:{_DIGITS}(?:e[-+]?[0-9]+)?|nan|infinity)"
+_HYPHENATED = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_GUID = rf"[0-9a-f]{{32}}|{_HYPHENATED}|\{{{_HYPHENATED}\}}|\({_HYPHENATED}\)"
 _FILE = re.compile(r"\.[^./][^/]*$")
-_DATE_FORMS = ("%Y-%m-%d %I:%M%p", "%Y-%m-%d %I:%M %p", "%m-%d-%Y", "%d %B %Y", "%B %d, %Y")
 
 
 def _between(low: float, high: float) -> Check:
@@ -24,31 +26,21 @@ def _between(low: float, high: float) -> Check:
 
 
 def _length(low: float, high: float) -> Check:
-    return lambda text: low <= len(text) <= high
+    return lambda text: low <= len(text.encode("utf-16-le")) // 2 <= high  # as .NET counts
 
 
 def _matches(pattern: str) -> Check:
-    return re.compile(pattern, re.IGNORECASE).fullmatch
-
-
-def _is_datetime(text: str) -> bool:
-    for form in (None, *_DATE_FORMS):
-        try:
-            datetime.strptime(text, form) if form else datetime.fromisoformat(text)
-        except ValueError:
-            continue
-        return not text.isdecimal()
-    return False
+    return re.compile(rf"\s*(?:{pattern})\s*", re.IGNORECASE | re.ASCII).fullmatch
 
 
 _CONSTRAINTS: dict[str, Callable[..., Check]] = {
     "int": lambda: _between(-(2**31), 2**31 - 1),
     "long": lambda: _between(-(2**63), 2**63 - 1),
     "bool": lambda: _matches("true|false"),
-    "datetime": lambda: _is_datetime,
+    "datetime": lambda: is_datetime,
     "decimal": lambda: _matches(_DECIMAL),
-    "double": lambda: _matches(_DECIMAL + "(?:e[-+]?[0-9]+)?"),
-    "float": lambda: _matches(_DECIMAL + "(?:e[-+]?[0-9]+)?"),
+    "double": lambda: _matches(_FLOAT),
+    "float": lambda: _matches(_FLOAT),
     "guid": lambda: _matches(_GUID),
     "alpha": lambda: re.compile("[A-Za-z]*").fullmatch,
     "length": lambda low, high=None: _length(low, low if high is None else high),
