@@ -7,6 +7,7 @@ from tests.support.servers import Server, free_ports
 
 PROGRAM = Path(__file__).parents[2] / "node_modules/.bin/azurite"
 SERVICES = ("blob", "queue", "table")
+SECOND_ACCOUNT = "secondaccount"
 
 
 class Azurite(Server):
@@ -17,6 +18,8 @@ class Azurite(Server):
         storage = ["--inMemoryPersistence"] if in_memory else ["--location", self.directory]
         self.options = [*storage, *options]
         self.scheme = "https" if "--cert" in options else "http"
+        accounts = (f"{name}:{EMULATOR_KEY}" for name in (EMULATOR_ACCOUNT, SECOND_ACCOUNT))
+        self.environment["AZURITE_ACCOUNTS"] = ";".join(accounts)
 
     def command(self):
         command = [PROGRAM, "--silent", "--disableTelemetry", "--skipApiVersionCheck"]

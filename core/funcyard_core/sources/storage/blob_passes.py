@@ -1,41 +1,60 @@
-"""Passes over a container: a host's, which hands on what it finds, and the controller's."""
+"""A host's passes over a container, which queue what they find.
+
+The instance that holds the bookmark's lease scans. That only saves work: receipts keep it right.
+Its place is in memory, and is saved now and then, since a write costs as much as a listing.
+
+It rests between pages, except after one that had new blobs, and until its first whole pass is
+over: the controller may have woken it for a blob on any page.
+"""
 
 import asyncio
-import contextlib
 import time
 import uuid
-import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from funcyard_core.errors import SourceUnavailable
-from funcyard_core.sources.listening import Heartbeat, Running, pause
-from funcyard_core.sources.storage.blob_scan import PAGE_SIZE, Bookmark, Scan, Version
+from funcyard_core.sources.listening import Heartbeat, Running, log, pause
+from funcyard_core.sources.options import lease_s
+from funcyard_core.sources.storage import blob_inherited
+from funcyard_core.sources.storage.blob_listing import Listed
+from funcyard_core.sources.storage.blob_scan import Bookmark, Scan
+from funcyard_core.sources.storage.blob_start import first_bookmark
 from funcyard_core.sources.storage.blobs import upload
 
-_SCANNER_REST_S = 2
-_LOOKOUT_REST_S = 4
-_LEASE_S = 15  # the shortest that Storage grants
+_SHORTEST_REST_S = 2.0
+_HURRIED_REST_S = 0.1
+_STANDBY_REST_S = 5.0
+_SAVE_EVERY_S = 120
 _OFFERS_AT_ONCE = 16
-_CHECKS_A_POLL = 50
 
 
 class Scanner:
-    """Scans while it holds the bookmark's lease. That saves work; receipts keep it right."""
+    """`standing_by` is called each time that another instance is found to hold the lease."""
 
-    def __init__(
-        self, scan: Scan, running: Running, offer: Callable[[Version], Awaitable[None]]
-    ) -> None:
-        self._scan, self._running, self._offer = scan, running, offer
+    def __init__(self, scan: Scan, running: Running, standing_by: Callable[[], None]) -> None:
+        self._scan, self._running, self._standing_by = scan, running, standing_by
         self._stopping = running.listener.stopping
+        self._lease_s = min(max(lease_s(scan.context), 15), 60)  # what Storage grants
         self._lease_id = str(uuid.uuid4())
         self._held = {"x-ms-lease-id": self._lease_id}
+        self._place: Bookmark | None = None  # None without the lease
+        self._renew_s = self._save_s = self._inherit_s = 0.0  # when each is next due
+        self._hurried_passes = 0
 
     async def run(self) -> None:
         await self._running.repeat(self._step)
-        with contextlib.suppress(SourceUnavailable):
+        if self._place is None:
+            return
+        try:
+            await self._save(self._place)
             await self._lease("release", self._held)
+        except SourceUnavailable as error:
+            log.warning(
+                "The scan of %s rests until its lease ends. %s", self._scan.container, error
+            )
 
     async def _lease(self, action: str, terms: Mapping[str, str]) -> int:
         headers = {"x-ms-lease-action": action, **terms}
@@ -46,94 +65,96 @@ class Scanner:
 
     async def _acquire(self) -> int:
         """Asking again with the same id renews."""
-        terms = {"x-ms-lease-duration": str(_LEASE_S), "x-ms-proposed-lease-id": self._lease_id}
-        return await self._lease("acquire", terms)
+        terms = {
+            "x-ms-lease-duration": str(self._lease_s),
+            "x-ms-proposed-lease-id": self._lease_id,
+        }
+        status = await self._lease("acquire", terms)
+        if status < 300:
+            self._renew_s = time.monotonic() + self._lease_s / 3
+        return status
 
-    async def _save(self, bookmark: Bookmark, condition: Mapping[str, str]) -> None:
-        data = msgspec.json.encode(bookmark)
-        await upload(self._scan.host, self._scan.bookmark_path, data, condition, allow=[409, 412])
+    async def _renew(self) -> None:
+        if await self._acquire() >= 300:
+            self._lose_lease()
+
+    def _lose_lease(self) -> None:
+        if self._place is not None:
+            self._place = None
+            log.warning("This instance lost its lease on the scan of %s", self._scan.container)
+
+    async def _write(self, bookmark: Bookmark, condition: Mapping[str, str]) -> bool:
+        data, path = msgspec.json.encode(bookmark), self._scan.bookmark_path
+        return (await upload(self._scan.host, path, data, condition, allow=[409, 412])).status < 300
+
+    async def _save(self, bookmark: Bookmark) -> None:
+        self._save_s = time.monotonic() + _SAVE_EVERY_S
+        if not await self._write(bookmark, self._held):
+            self._lose_lease()
 
     async def _step(self) -> None:
+        if self._place is None:
+            rest_s = await self._begin()
+        elif time.monotonic() >= self._renew_s:
+            await self._renew()
+            rest_s = 0
+        else:
+            with Heartbeat(self._lease_s, self._renew, self._running.warn):
+                await self._inherit(self._place)
+                rest_s = await self._read_page(self._place) if self._place else 0
+        self._running.report("")
+        await pause(rest_s, self._stopping)
+
+    async def _begin(self) -> float:
+        """Try for the lease. Returns how long to rest."""
         status = await self._acquire()
         if status == 404:
-            await self._save(await self._scan.first_bookmark(), {"If-None-Match": "*"})
-            more = True
-        elif status == 409:
-            more = False
-        else:
-            with Heartbeat(_LEASE_S, self._acquire):
-                more = await self._read_page()
-        self._running.report("")
-        await pause(0.1 if more else _SCANNER_REST_S, self._stopping)
+            await self._write(await first_bookmark(self._scan), {"If-None-Match": "*"})
+            return _HURRIED_REST_S
+        if status == 409:
+            self._standing_by()
+            return _STANDBY_REST_S
+        place = (await self._scan.stored()).bookmark or await first_bookmark(self._scan)
+        inherited = await blob_inherited.inherited_queues(self._scan, place)
+        self._place = replace(place, inherited=inherited)
+        self._save_s = self._inherit_s = 0
+        self._hurried_passes = 2 if place.marker else 1
+        return 0
 
-    async def _read_page(self) -> bool:
-        bookmark = await self._scan.bookmark() or await self._scan.first_bookmark()
-        try:
-            page = await self._scan.page(bookmark)
-        except SourceUnavailable:
-            if bookmark.marker:  # which Storage may no longer accept
-                await self._save(Bookmark(1, bookmark.since_s), self._held)
-            raise
-        for start in range(0, len(page.unchecked), _OFFERS_AT_ONCE):
-            if self._stopping.is_set():
-                return False
-            await asyncio.gather(*map(self._offer, page.unchecked[start : start + _OFFERS_AT_ONCE]))
-        # A small container's bookmark need not be written on every pass.
-        if page.next.marker or bookmark.marker or page.next.since_s > bookmark.since_s + 30:
-            await self._save(page.next, self._held)
-        return bool(page.next.marker)
+    async def _inherit(self, place: Bookmark) -> None:
+        if time.monotonic() < self._inherit_s:
+            return
+        self._inherit_s = time.monotonic() + blob_inherited.LOOK_EVERY_S
+        inherited = dict(place.inherited)
+        for name, left in place.inherited.items():
+            try:
+                if await blob_inherited.may_have_work(self._scan, name, left):
+                    take = blob_inherited.take_work(self._scan, name, self._stopping)
+                    inherited[name] = await take
+            except SourceUnavailable as error:  # new blobs need not wait for that queue
+                self._running.warn(f"The blobs that wait in {name} cannot be taken yet. {error}")
+                self._inherit_s = time.monotonic() + _STANDBY_REST_S
+        if self._place is not None and inherited != place.inherited:
+            self._place, self._save_s = replace(place, inherited=inherited), 0
 
-
-class Lookout:
-    """Tells the controller whether any version lacks a receipt. It writes nothing."""
-
-    # These take turns, so that the process reads about a page a second however many there are.
-    _large: "weakref.WeakSet[Lookout]" = weakref.WeakSet()
-
-    def __init__(self, scan: Scan) -> None:
-        self._scan = scan
-        self._this_page = self._next_page = Bookmark(1)
-        self._unchecked: list[Version] = []
-        self._found = False
-        self._due_s = self._rest_s = 0.0
-
-    async def found(self) -> int:
-        """1 or 0: the host that this wakes finds out how many there are."""
-        if time.monotonic() >= self._due_s:
-            self._found = await self._look()
-            if not self._unchecked:
-                self._due_s = time.monotonic() + self._rest_s
-        return int(self._found)
-
-    async def _look(self) -> bool:
-        if not self._unchecked and not await self._read_page():
-            return True
-        deadline_s = time.monotonic() + 2
-        for _ in range(_CHECKS_A_POLL):
-            if not self._unchecked or time.monotonic() > deadline_s:
-                break
-            if await self._scan.owner(self._unchecked[-1]) is None:
-                # Stay on this page until a host has dealt with it, or the blob is gone.
-                self._next_page, self._unchecked = self._this_page, []
-                return True
-            self._unchecked.pop()
-        return False
-
-    async def _read_page(self) -> bool:
-        """False if a host must first record which blobs count as new."""
-        place, self._next_page = self._next_page, Bookmark(1)  # a failure begins the pass again
-        if not place.marker:
-            stored = await self._scan.bookmark()
-            if stored is None and self._scan.only_new:
-                return False
-            place = Bookmark(1, stored.since_s if stored else 0)
+    async def _read_page(self, place: Bookmark) -> float:
+        """Returns how long to rest. After a failure, the same page is read again."""
         page = await self._scan.page(place)
-        self._this_page, self._next_page, self._unchecked = place, page.next, page.unchecked
-        if page.size > PAGE_SIZE // 10:
-            self._large.add(self)
-        share_s = page.size / PAGE_SIZE * len(self._large)
-        self._rest_s = share_s if page.next.marker else max(share_s, _LOOKOUT_REST_S)
-        return True
+        queued = 0
+        for start in range(0, len(page.recent), _OFFERS_AT_ONCE):
+            if self._stopping.is_set():
+                return 0
+            queued += await self._offer(page.recent[start : start + _OFFERS_AT_ONCE], place)
+        if self._place is None:
+            return 0
+        self._place = page.next
+        if time.monotonic() >= self._save_s or (queued and page.next.marker):
+            await self._save(page.next)
+        if not page.next.marker:
+            self._hurried_passes = max(self._hurried_passes - 1, 0)
+        if self._hurried_passes or (queued and page.next.marker):
+            return _HURRIED_REST_S
+        return max(page.next.rest_s, _SHORTEST_REST_S)
 
-    def close(self) -> None:
-        self._large.discard(self)
+    async def _offer(self, blobs: list[Listed], place: Bookmark) -> int:
+        return sum(await asyncio.gather(*(self._scan.offer(b.version, place) for b in blobs)))

@@ -5,10 +5,19 @@ import re
 from funcyard_core.errors import AppConfigError
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[^{}]+|.")
+# The controller matches every name in a container, so a pattern must be cheap to match.
+_MAX_LENGTH = 2048
+_MAX_CAPTURES = 64
 
 
 class BlobPattern:
     def __init__(self, text: str) -> None:
+        if len(text) > _MAX_LENGTH or text.replace("{{", "").count("{") > _MAX_CAPTURES:
+            raise AppConfigError(
+                f"The blobTrigger binding's path is over the limit of {_MAX_LENGTH} characters "
+                f"or {_MAX_CAPTURES} captures. Shorten it."
+            )
+        self.text = text
         self._literals, self._captures = [""], []  # they alternate, with a literal at each end
         self._matches_all = not text
         for token in _TOKEN.findall(text):

@@ -1,146 +1,160 @@
 """Finding the versions of blobs that a function has not had, a page of its container at a time.
 
 A version has been handed to the function's work queue once it has a receipt. To spare asking for
-every receipt on every pass, a bookmark says since when blobs are worth asking about.
+every receipt on every pass, a bookmark says since when blobs are worth asking about. There is a
+bookmark for each account, container, pattern and source, so an edit begins a new scan and a
+rollback resumes the old one.
 """
 
-import hashlib
-import re
+import asyncio
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
+from funcyard_core.errors import AppConfigError
+from funcyard_core.sources.base import Binding, SourceContext
+from funcyard_core.sources.options import required
+from funcyard_core.sources.storage.account import Service
+from funcyard_core.sources.storage.blob_listing import MAX_PAGE_SIZE, Listed, Version, list_page
 from funcyard_core.sources.storage.blob_pattern import BlobPattern
-from funcyard_core.sources.storage.blobs import MAX_NAME_LENGTH, upload
-from funcyard_core.sources.storage.client import StorageClient
+from funcyard_core.sources.storage.blob_receipts import HOSTS, Receipts
+from funcyard_core.sources.storage.blob_work import Work, WorkQueue, account_name, digest
+from funcyard_core.sources.storage.blobs import split_path
+from funcyard_core.sources.storage.client import StorageClient, open_client
 
-PAGE_SIZE = 1000
+HOST_ID_SETTING = "AzureFunctionsWebHost__hostid"
+PAGE_SIZE = MAX_PAGE_SIZE
+# Storage bills a listing as it does a write. Azure, too, reads a full page every ten seconds.
+PAGE_REST_S = 10.0
 # A blob may show in listings some time after the moment that it is stamped with.
-_LATE_S = 120
-_PAGE_BYTES = 8 << 20
+LATE_S = 120
 _REMEMBERED = 10_000
-_HOSTS = "azure-webjobs-hosts"
-_OWNER = "x-ms-meta-funcyardmessage"
-
-
-class Version(NamedTuple):
-    name: str
-    etag: str  # with its quotes
-    blob_type: str = "BlockBlob"
+_MATCHES_A_TURN = 100  # of the event loop, which in the controller serves every app
 
 
 class Bookmark(msgspec.Struct, frozen=True):
-    version: int
-    since_s: float = 0  # whatever was modified before this has a receipt
+    version: int = 2
+    since_s: float = 0  # whatever was modified before this has been dealt with
     marker: str = ""  # where the pass has got to
     pass_start_s: float = 0
+    rest_s: float = 0  # between listings, given the container's size
+    watched: str = ""  # account/container
+    azure_ids: tuple[str, ...] = ()  # the host ids that this app had on Azure
+    # Other queues that may get work for this function, and a summary of what was left in each.
+    inherited: dict[str, str] = {}
+
+
+class Stored(NamedTuple):
+    bookmark: Bookmark | None
+    leased: bool  # a host is scanning
 
 
 @dataclass(frozen=True)
 class Page:
-    unchecked: list[Version]
+    recent: list[Listed]  # those that match, and that the bookmark does not cover
     size: int
     next: Bookmark
 
 
-def _time_s(http_date: str) -> float:
-    return parsedate_to_datetime(http_date).timestamp()
+def _host_client(context: SourceContext, connection: str, service: Service) -> StorageClient:
+    try:
+        return open_client(context, None, service)
+    except AppConfigError:
+        return open_client(context, connection, service)
 
 
 class Scan:
-    def __init__(
-        self,
-        blobs: StorageClient,
-        container: str,
-        pattern: str,
-        host: StorageClient,
-        function_path: str,
-        only_new: bool,
-    ) -> None:
-        self._blobs, self.host, self._function_path = blobs, host, function_path
-        self.only_new = only_new
-        self.container = container
+    """What one trigger watches, and where it keeps its books."""
+
+    def __init__(self, function: str, binding: Binding, context: SourceContext) -> None:
+        self.context, self.function = context, function
+        self.connection = str(binding.get("connection") or "")
+        self.blobs = open_client(context, self.connection, "blob")
+        self.account = account_name(self.blobs)
+        self.container, pattern = split_path(required(binding, "path"))
         self.pattern = BlobPattern(pattern)
-        # The account's host is left out: the controller and the app may know it by different ones.
-        watched = f"{function_path}/{blobs.account.name}/{container}/{pattern}"
-        self.id = hashlib.sha256(watched.encode()).hexdigest()[:32]
-        self.bookmark_path = f"{_HOSTS}/funcyard/blobscans/{function_path}/{self.id}"
-        self._checked: dict[int, None] = {}  # oldest first
+        self.watched = f"{self.account}/{self.container}"
+        # Event Grid tells only of new blobs, so the scan that stands in for it skips the old.
+        self.only_new = str(binding.get("source", "")).lower() == "eventgrid"
 
-    async def bookmark(self) -> Bookmark | None:
-        reply = await self.host.request("GET", self.bookmark_path, allow=[404], limit=16 << 10)
-        if reply.status == 404:
-            return None
+        self.function_id = f"Host.Functions.{function}"
+        self.host_id = context.settings.get(HOST_ID_SETTING) or context.app
+        self.function_path = f"{self.host_id}/{self.function_id}"
+        self.host = _host_client(context, self.connection, "blob")
+        self.queues = _host_client(context, self.connection, "queue")
+        self.receipts = Receipts(self.host, self.function_path)
+        self.work = WorkQueue(context, self.queues, self.receipts, self.function_path)
+        self.bookmarks = f"funcyard/blobscans/{self.function_path}/"
+        name = digest("new" if self.only_new else "all", self.watched, pattern)
+        self.bookmark_path = f"{HOSTS}/{self.bookmarks}v2-{name}"
+        self._checked: dict[int, None] = {}  # versions known to have a receipt, oldest first
+
+    def work_for(self, version: Version) -> Work:
+        return Work(2, version, self.account, self.connection, self.container, self.pattern.text)
+
+    async def stored(self, path: str = "") -> Stored:
+        """This scan's bookmark, or the one at that path."""
+        path = path or self.bookmark_path
+        reply = await self.host.request("GET", path, allow=[404], limit=64 << 10)
         try:
-            return msgspec.json.decode(reply.body, type=Bookmark)
+            bookmark = msgspec.json.decode(reply.body, type=Bookmark)
         except (msgspec.DecodeError, RecursionError):
-            return None
+            bookmark = None
+        return Stored(bookmark, reply.headers.get("x-ms-lease-state") == "leased")
 
-    async def page(self, bookmark: Bookmark) -> Page:
-        query = {"prefix": self.pattern.prefix, "marker": bookmark.marker}
-        reply = await self._blobs.request(
-            "GET",
-            self.container,
-            {"restype": "container", "comp": "list", "maxresults": PAGE_SIZE}
-            | {name: value for name, value in query.items() if value},
-            allow=[404],
-            limit=_PAGE_BYTES,
+    async def page(self, place: Bookmark) -> Page:
+        listing = await list_page(
+            self.blobs, self.container, self.pattern.prefix, place.marker, size=PAGE_SIZE
         )
-        listing = self._blobs.parse(reply)
-        nodes = listing.findall("Blobs/Blob")
-        unchecked = []
-        try:
-            start_s = bookmark.pass_start_s if bookmark.marker else _time_s(reply.headers["Date"])
-            for node in nodes:
-                name = node.findtext("Name", "")
-                if node.find("Name[@Encoded='true']") is not None:
-                    name = unquote(name)
-                if self.pattern.match(name) is None:
-                    continue
-                if _time_s(node.findtext("Properties/Last-Modified", "")) >= bookmark.since_s:
-                    etag = '"' + node.findtext("Properties/Etag", "").strip('"') + '"'
-                    version = Version(name, etag, node.findtext("Properties/BlobType", ""))
-                    if hash(version) not in self._checked:
-                        unchecked.append(version)
-        except (KeyError, ValueError):
-            raise self._blobs.not_storage() from None
-        if marker := listing.findtext("NextMarker"):
-            return Page(unchecked, len(nodes), Bookmark(1, bookmark.since_s, marker, start_s))
-        return Page(unchecked, len(nodes), Bookmark(1, max(bookmark.since_s, start_s - _LATE_S)))
+        is_first = listing.restarted or not place.marker
+        start_s = listing.now_s if is_first else place.pass_start_s
+        is_whole = is_first and not listing.next_marker
+        following = replace(
+            place,
+            since_s=place.since_s if listing.next_marker else max(place.since_s, start_s - LATE_S),
+            marker=listing.next_marker,
+            pass_start_s=start_s,
+            rest_s=PAGE_REST_S * (len(listing.blobs) / PAGE_SIZE if is_whole else 1),
+        )
+        recent = []
+        for index, blob in enumerate(listing.blobs):
+            unchecked = blob.modified_s >= place.since_s and hash(blob.version) not in self._checked
+            if unchecked and self.pattern.match(blob.version.name) is not None:
+                recent.append(blob)
+            if index % _MATCHES_A_TURN == 0:
+                await asyncio.sleep(0)
+        return Page(recent, len(listing.blobs), following)
 
-    def _receipt(self, version: Version) -> str:
-        """Named as Azure names it, so that those of an app that has moved here still count."""
-        folder = f"blobreceipts/{self._function_path}/{version.etag}/{self.container}"
-        name = f"{folder}/{version.name}"
-        if len(name) > MAX_NAME_LENGTH or re.search(r"/\.\.?(/|$)|[^ -\ufffd]", name):
-            name = f"{folder}/{hashlib.sha256(version.name.encode()).hexdigest()}"
-        return f"{_HOSTS}/{name}"
-
-    async def owner(self, version: Version) -> str | None:
-        """The message that is to run this version. None if it has no receipt."""
-        reply = await self.host.request("HEAD", self._receipt(version), allow=[404])
-        if reply.status == 404:
-            return None
+    async def is_new(self, version: Version, place: Bookmark) -> bool:
+        """Whether neither this function nor its predecessor on Azure has queued that version."""
+        receipt = await self.receipts.read(self.container, version)
+        if receipt.owner is None and not await self._queued_on_azure(version, place):
+            return True
         self._remember(version)
-        return reply.headers.get(_OWNER, "")
+        return False
 
-    async def claim(self, version: Version, message_id: str) -> None:
-        """Write the receipt, unless there is one: of several messages, the first to ask wins."""
-        headers = {"If-None-Match": "*", _OWNER: message_id}
-        await upload(self.host, self._receipt(version), b"", headers, allow=[409, 412])
+    async def offer(self, version: Version, place: Bookmark) -> bool:
+        """Queue that version if it is new, and say whether it was."""
+        on_azure = await self._queued_on_azure(version, place)
+        queued = not on_azure and await self.work.offer(self.work_for(version))
         self._remember(version)
+        return queued
+
+    async def _queued_on_azure(self, version: Version, place: Bookmark) -> bool:
+        for host_id in set(place.azure_ids) - {self.host_id}:
+            receipts = Receipts(self.host, f"{host_id}/{self.function_id}")
+            # A receipt of ours under that id does not count: its queue is not one that we read.
+            if (await receipts.read(self.container, version)).owner == "":
+                return True
+        return False
 
     def _remember(self, version: Version) -> None:
         self._checked[hash(version)] = None
         if len(self._checked) > _REMEMBERED:
             self._checked = dict.fromkeys(list(self._checked)[_REMEMBERED // 2 :])
 
-    async def first_bookmark(self) -> Bookmark:
+    def forget(self) -> None:
+        """Ask for every receipt again, since a user who deletes the bookmark may delete those."""
         self._checked.clear()
-        if not self.only_new:
-            return Bookmark(1)
-        reply = await self.host.request("HEAD", self.bookmark_path, allow=[404])
-        return Bookmark(1, _time_s(reply.headers["Date"]))

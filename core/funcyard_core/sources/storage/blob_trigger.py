@@ -1,25 +1,29 @@
 """The `blobTrigger` binding.
 
-One instance at a time scans the container. For each new version it sends a message to the
-function's work queue and then writes a receipt that names that message. A crash between the two,
-or two instances scanning at once, only makes a second message, which the receipt disowns.
+One instance at a time scans the container (blob_passes), and sends a message for each new version
+to the function's work queue (blob_work). Every instance takes messages from that queue. A message
+may come from before an edit, or from another revision, so it says where its blob is.
 """
 
 import asyncio
 import contextlib
 
 import msgspec
+from msgspec.structs import replace
 
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.sources.base import Binding, Listener, SourceContext
-from funcyard_core.sources.listening import MAX_ATTEMPTS, Running
-from funcyard_core.sources.options import HostOptions, lease_s, required
-from funcyard_core.sources.storage.account import Service
+from funcyard_core.sources.listening import MAX_ATTEMPTS, Running, log
+from funcyard_core.sources.options import HostOptions, lease_s
 from funcyard_core.sources.storage.blob_events import BlobEvents
-from funcyard_core.sources.storage.blob_passes import Lookout, Scanner
-from funcyard_core.sources.storage.blob_scan import Scan, Version
+from funcyard_core.sources.storage.blob_listing import Version
+from funcyard_core.sources.storage.blob_lookout import Lookout
+from funcyard_core.sources.storage.blob_passes import Scanner
+from funcyard_core.sources.storage.blob_pattern import BlobPattern
+from funcyard_core.sources.storage.blob_scan import Scan
+from funcyard_core.sources.storage.blob_work import Work, account_name, decode, exists
 from funcyard_core.sources.storage.blobs import split_path, watchers
-from funcyard_core.sources.storage.client import StorageClient, open_client
+from funcyard_core.sources.storage.client import open_client
 from funcyard_core.sources.storage.poller import Poller, Polling, Unreadable, wake_pollers
 from funcyard_core.sources.storage.queue_client import MAX_BATCH, Message, Queue
 from funcyard_core.sources.storage.queues import encode, uses_base64
@@ -27,51 +31,34 @@ from funcyard_core.sources.storage.queues import encode, uses_base64
 POISON_QUEUE = "webjobs-blobtrigger-poison"
 
 
-class _Work(msgspec.Struct):
-    version: int
-    blob: Version
-
-
 class BlobTrigger:
     counts_running = True
 
     def __init__(self, function: str, binding: Binding, context: SourceContext) -> None:
-        self._context, self._connection = context, binding.get("connection")
-        self._function_id = f"Host.Functions.{function}"
+        self._binding, self._context = binding, context
         self._base64 = uses_base64(context)
-        self._blobs = open_client(context, self._connection, "blob")
-        self._events = BlobEvents(binding, context)
-        host_id = context.settings.get("AzureFunctionsWebHost__hostid") or context.app
-        container, pattern = split_path(required(binding, "path"))
-        # Event Grid tells only of new blobs, so the scan that stands in for it skips the old.
-        only_new = str(binding.get("source", "")).lower() == "eventgrid"
-        function_path = f"{host_id}/{self._function_id}"
-        host = self._host_client("blob")
-        self._scan = Scan(self._blobs, container, pattern, host, function_path, only_new)
-        self._queue = Queue(self._host_client("queue"), f"funcyard-blobs-{self._scan.id}")
+        self._scan = Scan(function, binding, context)
+        self._work = self._scan.work
+        self._events = {self._scan.connection: BlobEvents(binding, context)}
         options = HostOptions(context, "blobs")
         self.target = options.number("maxDegreeOfParallelism", 8 * context.cores)
         batch_size = min(self.target // 2 or 1, MAX_BATCH)
         attempts = options.number("poisonBlobThreshold", MAX_ATTEMPTS)
-        self._polling = Polling(batch_size, self.target - batch_size, attempts)
-        lease_s(context)
+        # The scanner wakes the poller, which by itself need only notice leases that have lapsed.
+        longest_poll_s = lease_s(context) / 3
+        self._polling = Polling(batch_size, self.target - batch_size, attempts, longest_poll_s)
         self._lookout = Lookout(self._scan)
 
-    def _host_client(self, service: Service) -> StorageClient:
-        try:
-            return open_client(self._context, None, service)
-        except AppConfigError:
-            return open_client(self._context, self._connection, service)
-
     async def backlog(self) -> int:
-        return await self._queue.backlog() or await self._lookout.found()
+        return await self._lookout.backlog()
 
     async def listen(self, listener: Listener) -> None:
+        scan, queue = self._scan, self._work.queue
         scanning = Running(listener)
-        scanner = Scanner(self._scan, scanning, self._offer)
+        scanner = Scanner(scan, scanning, standing_by=lambda: wake_pollers(self._context, queue))
         poller = Poller(
             self._context,
-            self._queue,
+            queue,
             self._polling,
             Running(listener, beside=scanning),
             lambda message: self._run(listener, message),
@@ -80,65 +67,91 @@ class BlobTrigger:
 
         async def offer_early(version: Version) -> None:
             with contextlib.suppress(SourceUnavailable):  # the scan will find it
-                await self._offer(version)
+                await self._work.offer(scan.work_for(version))
 
         def written(container: str, name: str, etag: str) -> None:
-            if container == self._scan.container and self._scan.pattern.match(name) is not None:
+            if container == scan.container and scan.pattern.match(name) is not None:
                 scanning.start(offer_early(Version(name, etag)))
 
-        watchers(self._context, self._blobs).add(written)
+        watchers(self._context, scan.blobs).add(written)
         try:
             await asyncio.gather(poller.listen(), scanner.run())
         finally:
-            watchers(self._context, self._blobs).discard(written)
+            watchers(self._context, scan.blobs).discard(written)
 
-    async def _offer(self, version: Version) -> None:
-        if await self._scan.owner(version) is None:
-            text = encode(msgspec.json.encode(_Work(1, version)), in_base64=True)
-            await self._scan.claim(version, await self._queue.send(text, expires=False))
-            wake_pollers(self._context, self._queue)
-
-    async def _owned(self, message: Message) -> Version | None:
-        try:
-            data = msgspec.convert(message.text, bytes)
-            version = msgspec.json.decode(data, type=_Work).blob
-        except msgspec.DecodeError:
-            raise Unreadable("does not name a blob") from None
-        if (owner := await self._scan.owner(version)) is None:
-            await self._scan.claim(version, message.id)
-            owner = await self._scan.owner(version)
-        return version if owner == message.id else None
+    async def run_manually(self, listener: Listener, text: str) -> bool:
+        """Run the function on the blob that the admin API names, as `container/name`."""
+        _, name = split_path(text)
+        if not name:
+            raise ValueError("Name the blob as a container, a slash and a name.")
+        events = self._events[self._scan.connection]
+        return await events.run(listener, text, "", self._scan.pattern.match(name) or {})
 
     async def _run(self, listener: Listener, message: Message) -> bool:
-        if (version := await self._owned(message)) is None:
+        if (work := decode(message, Work)) is None:
+            raise Unreadable("does not name a blob")
+        if not await self._work.owns(message, work):
             return True
-        captures = self._scan.pattern.match(version.name) or {}
-        path = f"{self._scan.container}/{version.name}"
+        if (connection := await self._connection_to(work)) is None:
+            await self._park(message, work)
+            return True
+        if connection not in self._events:
+            binding = {**self._binding, "connection": connection}
+            self._events[connection] = BlobEvents(binding, self._context)
         try:
-            return await self._events.run(listener, path, version.etag, captures)
+            events = self._events[connection]
+            return await events.run(listener, work.path, work.blob.etag, self._captures(work))
         except ValueError as error:
             raise Unreadable(f"names a blob that cannot be read ({error})") from None
 
+    def _captures(self, work: Work) -> dict[str, str]:
+        """By the present pattern or, if an edit has left the blob out, by the one that found it."""
+        name = work.blob.name
+        return self._scan.pattern.match(name) or BlobPattern(work.pattern).match(name) or {}
+
+    async def _connection_to(self, work: Work) -> str | None:
+        """A setting that reaches the work's account."""
+        scan = self._scan
+        for connection in (scan.connection, work.connection, ""):
+            with contextlib.suppress(AppConfigError):
+                if account_name(open_client(self._context, connection, "blob")) == work.account:
+                    return connection
+        # An account has another name under a custom domain, but the same ETags.
+        return scan.connection if await exists(scan.blobs, work.container, work.blob) else None
+
+    async def _park(self, message: Message, work: Work) -> None:
+        queue = self._work.parked(work.account)
+        await self._work.send(replace(work, replaces=message.id), queue)
+        log.warning(
+            "%s cannot reach %r in the account %s. It waits in the queue %s, and will run when "
+            "the trigger's connection names that account again.",
+            self._scan.function,
+            work.path,
+            work.account,
+            queue.name,
+        )
+
     async def _poison(self, message: Message) -> None:
-        version = None
-        with contextlib.suppress(Unreadable):
-            version = await self._owned(message)
-        if version is None:
+        work = decode(message, Work)
+        if work is None or not await self._work.owns(message, work):
+            return
+        if (connection := await self._connection_to(work)) is None:
+            await self._park(message, work)
             return
         notice = {
             "Type": "BlobTrigger",
-            "FunctionId": self._function_id,
-            "BlobType": version.blob_type,
-            "ContainerName": self._scan.container,
-            "BlobName": version.name,
-            "ETag": version.etag,
+            "FunctionId": self._scan.function_id,
+            "BlobType": work.blob.blob_type,
+            "ContainerName": work.container,
+            "BlobName": work.blob.name,
+            "ETag": work.blob.etag,
         }
         text = encode(msgspec.json.encode(notice), self._base64)
         try:
-            queue = Queue(open_client(self._context, self._connection, "queue"), POISON_QUEUE)
+            queue = Queue(open_client(self._context, connection, "queue"), POISON_QUEUE)
             await queue.send(text)
         except (AppConfigError, SourceUnavailable):  # some kinds of account have no queues
-            queue = Queue(self._queue.client, POISON_QUEUE)
+            queue = Queue(self._scan.queues, POISON_QUEUE)
             await queue.send(text)
         wake_pollers(self._context, queue)
 

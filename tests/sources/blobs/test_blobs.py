@@ -1,9 +1,10 @@
 import asyncio
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
-from azure.storage.blob import BlobServiceClient, ContentSettings
+from azure.storage.blob import ContentSettings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,41 +13,8 @@ from funcyard_core.sources.storage import blob_passes, blob_scan
 from funcyard_core.sources.storage.blob_pattern import BlobPattern
 from funcyard_core.sources.storage.blob_trigger import POISON_QUEUE
 from funcyard_core.values import Value
+from tests.support.blob_triggers import begin, names, trigger
 from tests.support.sources import unique, until
-
-
-@pytest.fixture(autouse=True)
-def quick_passes(monkeypatch):
-    monkeypatch.setattr(blob_passes, "_SCANNER_REST_S", 0.1)
-    monkeypatch.setattr(blob_passes, "_LOOKOUT_REST_S", 0)
-
-
-@pytest.fixture
-def service(azurite):
-    with BlobServiceClient.from_connection_string(azurite.connection_string) as service:
-        yield service
-
-
-@pytest.fixture
-def container(service):
-    return service.create_container(unique("c"))
-
-
-@pytest.fixture
-def instance(app, azurite):
-    def make(settings=None, **options):
-        return app({"AzureWebJobsStorage": azurite.connection_string} | (settings or {}), **options)
-
-    return make
-
-
-def trigger(container, pattern="{name}", **more):
-    return {"type": "blobTrigger", "path": f"{container.container_name}/{pattern}", **more}
-
-
-def names(*hosts):
-    return sorted(event.metadata["name"] for host in hosts for event in host.events)
-
 
 PATTERNS = [
     ("{name}.{ext}", "a/b.tar.gz", {"name": "a/b.tar", "ext": "gz"}),
@@ -81,6 +49,12 @@ async def test_a_bad_path_is_refused(instance, path):
         instance().trigger({"type": "blobTrigger", "path": path})
 
 
+@pytest.mark.parametrize("pattern", ["{a}" * 65, "{{" * 1025], ids=["captures", "length"])
+def test_a_pattern_that_would_be_slow_to_match_is_refused(pattern):
+    with pytest.raises(AppConfigError, match="over the limit"):
+        BlobPattern(pattern)
+
+
 async def test_a_blob_comes_with_azures_metadata(container, instance):
     container.upload_blob("other.txt", b"")
     stored = ContentSettings("text/csv", content_encoding="gzip")
@@ -102,8 +76,8 @@ async def test_each_version_runs_once_across_instances_pages_and_restarts(
     monkeypatch.setattr(blob_scan, "PAGE_SIZE", 7)
     # Every instance scans at once, as they would if a lease lapsed under a slow one.
     monkeypatch.setattr(blob_passes.Scanner, "_lease", lambda *_: asyncio.sleep(0, 201))
-    save = blob_passes.Scanner._save
-    monkeypatch.setattr(blob_passes.Scanner, "_save", lambda self, place, _: save(self, place, {}))
+    write = blob_passes.Scanner._write
+    monkeypatch.setattr(blob_passes.Scanner, "_write", lambda self, mark, _: write(self, mark, {}))
     expected = [f"{number:02}" for number in range(30)]
     for name in expected:
         container.upload_blob(name, b"first")
@@ -131,6 +105,7 @@ async def test_the_controller_wakes_an_app_for_a_new_blob_and_lets_it_sleep_afte
 
     for number in range(8):
         container.upload_blob(f"{number}.txt", b"")
+    await begin(instance, trigger(container, "{name}.csv"))
     assert await backlogs(6) == [0] * 6
     container.upload_blob("z.csv", b"")
     await until(watch.backlog)
@@ -142,12 +117,12 @@ async def test_the_controller_wakes_an_app_for_a_new_blob_and_lets_it_sleep_afte
 
 
 async def test_old_blobs_cost_no_look_at_their_receipts(container, instance, monkeypatch):
-    monkeypatch.setattr(blob_scan, "_LATE_S", -60)
+    monkeypatch.setattr(blob_scan, "LATE_S", -60)
     container.upload_blob("old", b"")
     host = instance().listen(trigger(container))
     await host.has(1)
     await host.stop()
-    monkeypatch.delattr(blob_scan.Scan, "owner")
+    monkeypatch.delattr(blob_scan.Scan, "is_new")
     assert await instance(instance="").trigger(trigger(container)).backlog() == 0
 
 
@@ -197,16 +172,19 @@ async def test_a_blob_that_keeps_failing_is_named_on_the_poison_queue(container,
     assert len(host.events) == 2
 
 
-async def test_receipts_from_azure_count_under_the_same_host_id(service, container, instance):
-    etag = container.upload_blob("done", b"").get_blob_properties().etag
-    container.upload_blob("new", b"")
-    app = instance({"AzureFunctionsWebHost__hostid": "orders"})
-    receipt = f"blobreceipts/orders/Host.Functions.work/{etag}/{container.container_name}/done"
-    await app.write({"type": "blob", "path": f"azure-webjobs-hosts/{receipt}"}, Value("bytes", b""))
-    host = app.listen(trigger(container))
-    await host.has(1)
-    await host.stop()
-    assert names(host) == ["new"]
+async def test_the_admin_api_runs_the_blob_that_it_names(container, instance):
+    container.upload_blob("in/a.csv", b"1")
+    path, ran = f"{container.container_name}/in/a.csv", []
+
+    async def run(event):
+        ran.append((event.value.data, event.metadata["BlobTrigger"], event.metadata["name"]))
+        return True
+
+    manual = instance().trigger(trigger(container, "in/{name}.csv"))
+    assert await manual.run_manually(SimpleNamespace(run=run), path)
+    assert ran == [(b"1", path, "a")]
+    with pytest.raises(ValueError, match="a slash and a name"):
+        await manual.run_manually(SimpleNamespace(run=run), container.container_name)
 
 
 async def test_an_event_grid_trigger_has_only_blobs_written_since_it_began(container, instance):
