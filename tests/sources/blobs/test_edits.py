@@ -133,6 +133,19 @@ async def test_an_event_grid_source_misses_nothing_across_an_edit(
     assert blob_names(new) == ["meanwhile.csv"]
 
 
+@pytest.mark.parametrize("setting", ["AzureFunctionsWebHost__hostid", "AzureWebJobsStorage"])
+async def test_leaving_the_receipts_behind_runs_every_blob_again(
+    azurite, second_account, container, instance, setting
+):
+    upload(container, *BLOBS)
+    settings, binding = {"Data": azurite.connection_string}, trigger(container, connection="Data")
+    await leave_backlog(instance, binding, 3, settings)
+    settings[setting] = second_account if setting == "AzureWebJobsStorage" else unique()
+    new = instance(settings).listen(binding)
+    await finish(instance, new, 3, binding, settings)
+    assert names(new) == BLOBS
+
+
 class Version1(HostStorage):
     """A function's bookmarks, queues and receipts, as the first release stored them."""
 
