@@ -13,7 +13,7 @@ import re
 import zoneinfo
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, tzinfo
+from datetime import MAXYEAR, UTC, date, datetime, time, timedelta, tzinfo
 
 from funcyard_core.config import Settings, timespan_s
 from funcyard_core.errors import AppConfigError
@@ -21,7 +21,7 @@ from funcyard_core.errors import AppConfigError
 MAX_LENGTH = 1024
 # Any day that falls on a given weekday at all does so within this many years.
 _SEARCH_YEARS = 41
-_LONGEST_CLOCK_CHANGE_S = 7200
+_MAX_ZONE_LENGTH = 256
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
@@ -70,32 +70,43 @@ class Cron(Schedule):
     continuous: bool
 
     def next_after(self, time_s: float) -> float:
-        # Around a change of the clocks, the next tick may be ahead by either offset.
-        offsets = {
-            datetime.fromtimestamp(time_s + shift_s, self.zone).utcoffset()
-            for shift_s in (-_LONGEST_CLOCK_CHANGE_S, _LONGEST_CLOCK_CHANGE_S)
-        }
-        start = datetime.fromtimestamp(math.floor(time_s), UTC).replace(tzinfo=None)
-        return min(
-            next((at_s for at_s in self._instants(start + offset, fold) if at_s > time_s), math.inf)
-            for offset in offsets
-            if offset is not None
-            for fold in range(len(offsets) if self.continuous else 1)
-        )
+        """At most two searches of the calendar, whatever the clocks do.
 
-    def _instants(self, start: datetime, fold: int) -> Iterator[float]:
-        """With `fold`, a time that the clocks repeat is taken the second time round."""
+        A time that the clocks skip is read with the offset from before the change, as on Azure,
+        so 02:30 fires at 03:30.
+        """
+        now = datetime.fromtimestamp(math.floor(time_s), self.zone)
+        first_s, second_s = (int(now.replace(fold=fold).timestamp()) for fold in (0, 1))
+        if first_s == second_s:
+            return self._after(now, fold=0)
+        # The clocks show this time twice. They go back at `change_s`, from `end` to `start`.
+        change_s = first_s + bisect.bisect_left(
+            range(first_s, second_s), 1, key=lambda s: datetime.fromtimestamp(s, self.zone).fold
+        )
+        start = datetime.fromtimestamp(change_s, self.zone)
+        end = datetime.fromtimestamp(change_s - 1, self.zone)
+        end_s = change_s + second_s - first_s
+        if now.fold:
+            again_s = self._after(now, fold=1) if self.continuous else math.inf
+            return again_s if again_s < end_s else self._after(end, fold=0)
+        next_s = self._after(now, fold=0)
+        if next_s >= change_s and self.continuous:
+            again_s = self._after(start - timedelta(seconds=1), fold=1)
+            return again_s if again_s < end_s else next_s
+        return next_s
+
+    def _after(self, local: datetime, fold: int) -> float:
+        """The next match on the clock's face. With `fold`, a repeated time's second round."""
+        start = local + timedelta(seconds=1)
         for day in self._days(start.date()):
             for clock in self._times(start.time() if day == start.date() else time.min):
-                local = datetime.combine(day, clock, self.zone)
-                first_s, second_s = local.timestamp(), local.replace(fold=1).timestamp()
-                # They are the wrong way round for a time that the clocks skip, as Azure does too.
-                if first_s <= second_s:
-                    yield second_s if fold else first_s
+                found = datetime.combine(day, clock, self.zone)
+                return max(found.timestamp(), found.replace(fold=fold).timestamp())
+        return math.inf
 
     def _days(self, start: date) -> Iterator[date]:
         days, months, weekdays = self.fields[3:]
-        for year in range(start.year, start.year + _SEARCH_YEARS):
+        for year in range(start.year, min(start.year + _SEARCH_YEARS, MAXYEAR)):
             for month in _from(months, start.month if year == start.year else 1):
                 for number in days[: bisect.bisect(days, calendar.monthrange(year, month)[1])]:
                     day = date(year, month, number)
@@ -120,7 +131,7 @@ def parse_schedule(text: str, settings: Settings) -> Schedule:
     if not isinstance(text, str) or not text.strip():
         raise AppConfigError("The timer has no schedule. Give it one, such as '0 */5 * * * *'.")
     what = f"The schedule {text[:80]!r}"
-    resolved = settings.resolve(text)
+    resolved = settings.resolve(text) if len(text) <= MAX_LENGTH else text
     if len(resolved) > MAX_LENGTH:
         raise AppConfigError(f"{what} is longer than {MAX_LENGTH} characters.")
     parts = resolved.lower().split()
@@ -142,28 +153,31 @@ def parse_schedule(text: str, settings: Settings) -> Schedule:
 
 
 def _field(what: str, text: str, name: str, low: int, high: int, names: str) -> tuple[int, ...]:
-    error = AppConfigError(
-        f"{what} has a bad {name}. Use {low} to {high}{' or English names' if names else ''}, "
-        "as a value, a list (a,b), a range (a-b), * or a step (*/n)."
-    )
+    try:
+        terms = [_term(term, low, high, names) for term in set(text.split(","))]
+    except ValueError:
+        raise AppConfigError(
+            f"{what} has a bad {name}. Use {low} to {high}{' or English names' if names else ''}, "
+            "as a value, a list (a,b), a range (a-b), * or a step (*/n)."
+        ) from None
+    return tuple(sorted(set().union(*terms)))
 
+
+def _term(term: str, low: int, high: int, names: str) -> range:
     def value(word: str) -> int:
         if word.isdigit() and low <= int(word) <= high:
             return int(word)
         for number, candidate in enumerate(names.split(), low):
             if candidate.startswith(word):
                 return number
-        raise error
+        raise ValueError(word)
 
-    values: set[int] = set()
-    for term in text.split(","):
-        if (match := _TERM.fullmatch(term)) is None:
-            raise error
-        first, last, step = match.groups()
-        start = value(first) if first else low
-        end = value(last) if last else start if first and not step else high
-        values.update(range(min(start, end), max(start, end) + 1, max(1, int(step or 1))))
-    return tuple(sorted(values))
+    if (match := _TERM.fullmatch(term)) is None:
+        raise ValueError(term)
+    first, last, step = match.groups()
+    start = value(first) if first else low
+    end = value(last) if last else start if first and not step else high
+    return range(min(start, end), max(start, end) + 1, max(1, int(step or 1)))
 
 
 def time_zone_name(settings: Settings) -> str | None:
@@ -172,7 +186,7 @@ def time_zone_name(settings: Settings) -> str | None:
     None if they give none. Raises AppConfigError for a name that is not a time zone.
     """
     for setting in ("WEBSITE_TIME_ZONE", "TZ"):
-        if name := settings.get(setting, "").strip().removeprefix(":"):
+        if name := settings.get(setting, "")[:_MAX_ZONE_LENGTH].strip().removeprefix(":"):
             if (key := _zone_keys().get(name.lower())) is None:
                 raise AppConfigError(
                     f"The app setting {setting} is not a time zone. Use a name such as "

@@ -49,12 +49,14 @@ def test_a_day_that_never_comes_parks_the_timer_and_a_rare_one_does_not():
 BACK, FORWARD = "2027-11-07T00:45-04:00", "2027-03-14T01:15-05:00"
 CLOCK_CHANGES = {
     "a fixed time fires once in a repeated hour": ("0 30 1,3 * * *", BACK, "01:30EDT 03:30EST"),
+    "also if asked in its second round": ("0 30 1,3 * * *", "2027-11-07T01:10-05:00", "03:30EST"),
     "a step goes on through it": (
         "0 */30 * * * *",
         BACK,
         "01:00EDT 01:30EDT 01:00EST 01:30EST 02:00EST",
     ),
-    "a skipped time does not fire": ("0 30 2,5 * * *", FORWARD, "05:30EDT 02:30EDT"),
+    "a skipped time fires an hour on": ("0 30 2,5 * * *", FORWARD, "03:30EDT 05:30EDT 02:30EDT"),
+    "and only once": ("0 30 2,3 * * *", FORWARD, "03:30EDT 02:30EDT"),
     "a step passes over it": ("0 */30 * * * *", FORWARD, "01:30EST 03:00EDT 03:30EDT 04:00EDT"),
     "an interval ignores the clocks": ("01:00:00", FORWARD, "03:15EDT"),
 }
@@ -99,6 +101,21 @@ def test_a_bad_schedule_names_its_fault(text):
 def test_an_unknown_time_zone_is_refused(zone):
     with pytest.raises(AppConfigError, match="TZ is not a time zone"):
         parse_schedule("0 0 0 * * *", Settings({"TZ": zone}))
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Antarctica/Troll"])
+def test_every_tick_of_a_range_is_found_while_the_clocks_go_back(zone):
+    schedule = parse_schedule("0 10-12,40 * * * *", Settings({"TZ": zone}))
+
+    def local(time_s):
+        return datetime.fromtimestamp(time_s, schedule.zone)
+
+    start_s = 1_798_761_600
+    change_s = next(s for s in range(start_s, start_s + 366 * 86_400, 1800) if local(s).fold)
+    minutes = range(change_s - 3 * 3600, change_s + 4 * 3600, 60)
+    expected = [s for s in minutes if local(s).minute in (10, 11, 12, 40)]
+    for time_s in minutes[:-60]:
+        assert schedule.next_after(time_s) == next(s for s in expected if s > time_s)
 
 
 def test_it_agrees_with_croniter_where_cron_and_ncrontab_agree():
