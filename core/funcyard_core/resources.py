@@ -84,7 +84,8 @@ class PackageSource(Model):
     url: str | None = Field(None, pattern=r"^https?://", max_length=4096)
     """A zip, as Azure takes it. Each instance downloads it."""
     sha256: Sha256 | None = None
-    """The checksum that the zip at `url` must have."""
+    """The checksum that the zip at `url` must have. Without it, a revision keeps to the zip that
+    it first loaded."""
     image: str | None = Field(None, max_length=512)
     """An image that holds the app at /home/site/wwwroot."""
     files: dict[str, str] | None = None
@@ -252,8 +253,12 @@ class TimerStatus(Status):
     """A digest of the schedule, so that a changed one is not taken as past due."""
     last: str
     """The tick's time or, before the first, when the timer was first seen."""
+    has_run: bool = True
+    """False before the first tick."""
     instance: str | None = None
     """The instance that was given the tick, until the run ends."""
+    previous: str | None = None
+    """The time of the tick before, until the run ends."""
 
 
 class FunctionAppStatus(Status):

@@ -23,6 +23,8 @@ class Routing:
         # Those with requests since the last report, so that reporting ignores sleeping apps.
         self.busy: set[App] = set()
         self._by_hostname: dict[str, App] = {}
+        # Apps from an earlier connection that this one's first routes have yet to name.
+        self._unconfirmed: set[str] = set()
         self._holding = Holding(hold_s, self._report_soon)
         self._channel: Channel | None = None
         self._loop = asyncio.get_running_loop()
@@ -42,7 +44,7 @@ class Routing:
         """Routes outlast the connection: with the controller away, running apps still serve."""
 
         def greet(channel: Channel) -> None:
-            self._channel = channel
+            self._channel, self._unconfirmed = channel, set(self.apps)
             channel.send(control.FrontEndHello(token=token_file.read_text().strip(), name=name))
             self._report()
 
@@ -51,7 +53,10 @@ class Routing:
     def apply(self, message: control.Routes, _: bytes = b"") -> None:
         removed = set(message.removed)
         if message.complete:
-            removed = self.apps.keys() - {route.app for route in message.routes}
+            self._unconfirmed = set(self.apps)
+        self._unconfirmed.difference_update(route.app for route in message.routes)
+        if not message.more:
+            removed, self._unconfirmed = removed | self._unconfirmed, set()
         for key in removed & self.apps.keys():
             app = self.apps.pop(key)
             self._unlist(app)
@@ -64,7 +69,8 @@ class Routing:
                 self._unlist(known)
                 known.update(route)
             self._by_hostname.update(dict.fromkeys(route.hostnames, known))
-        self.known.set()
+        if not message.more:
+            self.known.set()
 
     def _unlist(self, app: App) -> None:
         for hostname in app.route.hostnames:

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from funcyard_core.config import Settings
 from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage
+from funcyard_core.redaction import redact
 from funcyard_core.sources.base import SourceContext, WorkloadIdentity
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import worker as wire
-from funcyard_core.wire.control import AppInfo, Assign
+from funcyard_core.wire.control import AppInfo, Assign, clip_errors
 from funcyard_host.calls import Runtime
 from funcyard_host.channels.base import AppContext
+from funcyard_host.drain_mode import DrainMode
 from funcyard_host.environment import worker_environment
 from funcyard_host.fetch import fetch_package
 from funcyard_host.function import Function
@@ -39,7 +43,7 @@ _CONSOLE = "Host.Function.Console"
 
 class LoadFailed(Exception):
     def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         self.reason = reason
 
 
@@ -51,12 +55,36 @@ class App:
     triggers: Triggers
     dispatcher: Dispatcher
     admin: AdminApi
+    drain_mode: DrainMode
+    unloaded: set[str]  # functions whose code a worker could not load
 
     def info(self) -> AppInfo:
         functions = [function.info() for function in self.functions]
+        errors = clip_errors({f.name: f.error for f in functions if f.error})
+        functions = [
+            replace(f, error=errors[f.name], may_recover=f.name in self.unloaded) if f.error else f
+            for f in functions
+        ]
         return AppInfo(functions=functions, extensions=dict(self.sources.extensions))
 
+    def stop_unloaded_functions(self) -> dict[str, str]:
+        """Stop the functions that a restarted worker could not load, and return their errors.
+
+        Every call would fail, so their listeners would send good events to the poison queue.
+        """
+        errors = _worker_errors(self.runtime.pool)
+        lost = [f for f in self.functions if f.name in errors and not f.error] if errors else []
+        for function in lost:
+            function.error = redact(errors[function.name])
+            self.unloaded.add(function.name)
+            _log_broken(function)
+        if any(function.trigger for function in lost) and not self.triggers.stopping.is_set():
+            self.triggers.stopping.set()
+            self.triggers.listen()
+        return {function.name: function.error for function in lost}
+
     def set_keys(self, keys: dict[str, str]) -> None:
+        redact.add_keys(keys)
         self.admin.keys = keys
         self.dispatcher.set_keys(keys)
 
@@ -68,11 +96,19 @@ async def load_app(
     tracing: Tracing | None,
     changed: Callable[[], None],
     change_key: ChangeKey,
+    fetched: Callable[[str], None] = lambda _: None,
 ) -> App:
+    """`fetched` is told the package's digest, before any of its code runs."""
     key, settings = f"{assign.namespace}/{assign.app}", Settings(assign.settings)
+    redact.add_settings(assign.settings)
+    redact.add_keys(assign.keys)
     try:
-        directory = await asyncio.to_thread(fetch_package, assign.package, options)
+        directory, digest = await asyncio.to_thread(fetch_package, assign.package, options)
+        fetched(digest)
+        if assign.package.pin not in ("", digest):
+            raise LoadFailed("PackageChanged", "The zip is not the one that this revision loaded.")
         host = read_host_json(directory, settings, assign.tier)
+        redact.add_document(host.document)
         check_head(200, host.custom_headers)
         environment = worker_environment(assign, options, directory)
     except BadPackage as error:
@@ -102,14 +138,28 @@ async def load_app(
     sources = SourceContext(
         key, options.instance, settings, host.extensions, options.cores, _workload_identity
     )
-    declared = loaded.functions + [function for function in folders if function.error]
+    errors = {f.name: f.error for f in loaded.functions if f.error} | _worker_errors(pool)
+    declared = [replace(f, error=errors.get(f.name, "")) for f in loaded.functions]
+    declared += [function for function in folders if function.error]
     functions = _open_functions(declared, sources, host, assign)
+    # An error that the host found, such as an unsupported binding, comes with every load.
+    unloaded = {f.name for f in functions if f.spec.error == errors.get(f.name)}
     by_name.update((function.name, function) for function in functions)
     runtime = Runtime(pool, logs, tracing)
     triggers = Triggers(runtime, functions, changed)
     admin = AdminApi(key, options.instance, functions, triggers, change_key)
     dispatcher = Dispatcher(runtime, functions, host, assign, admin.handle)
-    return App(runtime, functions, sources, triggers, dispatcher, admin)
+    drain_mode = DrainMode(functions, triggers)
+    return App(runtime, functions, sources, triggers, dispatcher, admin, drain_mode, unloaded)
+
+
+def _worker_errors(pool: Pool) -> dict[str, str]:
+    return {name: error for w in pool.workers for name, error in w.function_errors.items()}
+
+
+def _log_broken(function: Function) -> None:
+    fields = {"fields": {"function": function.name}}
+    log.error("%s cannot run: %s", function.name, function.error, extra=fields)
 
 
 def _open_functions(
@@ -125,8 +175,10 @@ def _open_functions(
     functions = [Function(spec, sources, host) for spec in specs]
     broken = [function for function in functions if function.error and not function.spec.disabled]
     for function in broken:
-        fields = {"fields": {"function": function.name}}
-        log.error("%s cannot run: %s", function.name, function.error, extra=fields)
+        _log_broken(function)
+    working = {function.name for function in functions if not function.error}
+    if assign.must_recover and working.isdisjoint(assign.must_recover):
+        raise LoadFailed("StillBroken", "The functions that were tried again still do not load.")
     if regressed := [function for function in broken if function.name in assign.must_load]:
         causes = " ".join(f"{function.name}: {function.error}" for function in regressed[:3])
         raise LoadFailed("FunctionsBroken", f"Functions that worked no longer load. {causes}")

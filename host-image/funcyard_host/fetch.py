@@ -2,10 +2,14 @@
 
 import hashlib
 import http.client
+import json
 import tempfile
 import time
 import urllib.error
 import urllib.request
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
@@ -20,26 +24,44 @@ _RETRY_DELAYS_S = (0.1, 0.5, 2.0)
 _STORE_RETRY_DELAYS_S = (0.1, 0.5, 1.0, *[2.0] * 30)
 
 
-def fetch_package(package: Package, options: Options) -> Path:
-    """Returns the app's directory."""
+def fetch_package(package: Package, options: Options) -> tuple[Path, str]:
+    """Returns the app's directory and, for a zip that has no sha256, a digest of its files."""
     if package.path and Path(package.path).is_dir():
-        return Path(package.path)
+        return Path(package.path), "folder"  # it runs in place, so there is nothing to pin
     directory = options.app_directory
     # A restarted host finds the app in place, and the links in it must not be written through.
     done = options.run_directory / "unpacked"
     if not done.exists():
         directory.mkdir(parents=True, exist_ok=True)
-        if package.url:
-            with tempfile.TemporaryFile() as archive:
-                _download(package, options, archive)
+        digest = ""
+        if package.url or package.path:
+            with _open_zip(package, options) as archive:
                 unpack_zip(archive, directory)
-        elif package.path:
-            unpack_zip(Path(package.path), directory)
+                digest = "" if package.url and package.sha256 else _files_digest(archive)
         else:
             write_files(package.files, directory)
-        done.touch()
+        done.write_text(digest)
     _check_layout(directory)
-    return directory
+    return directory, done.read_text()
+
+
+@contextmanager
+def _open_zip(package: Package, options: Options) -> Iterator[IO[bytes]]:
+    try:
+        archive = tempfile.TemporaryFile() if package.url else Path(package.path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise BadPackage(f"The package cannot be opened: {error.strerror}.") from None
+    with archive:
+        if package.url:
+            _download(package, options, archive)
+        yield archive
+
+
+def _files_digest(archive: IO[bytes]) -> str:
+    """Not a digest of the zip's bytes: some servers zip the same files anew for each download."""
+    with zipfile.ZipFile(archive) as opened:
+        files = [(e.filename, e.file_size, e.CRC) for e in opened.infolist() if not e.is_dir()]
+    return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
 
 
 def _check_layout(directory: Path) -> None:

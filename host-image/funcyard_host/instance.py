@@ -5,13 +5,12 @@ starting -> placeholder -> loading -> ready or failed; and from any of them, dra
 
 import asyncio
 import contextlib
-import itertools
 import logging
 from typing import Any, NoReturn
 
 import msgspec
 
-from funcyard_core.errors import SourceUnavailable
+from funcyard_core.redaction import redact
 from funcyard_core.service import log_fields, spawn, tune_process
 from funcyard_core.sources import registry
 from funcyard_core.tracing import start_tracing
@@ -25,13 +24,19 @@ from funcyard_host.inspection import Inspector
 from funcyard_host.metadata import HTTP
 from funcyard_host.options import Options
 from funcyard_host.pool import Pool
+from funcyard_host.questions import Questions
 
 log = logging.getLogger("funcyard.host")
 
 DRAIN_S = 3600
 CONSUMPTION_DRAIN_S = 600
 _RELEASE_TIMEOUT_S = 5
-_KEY_TIMEOUT_S = 15
+# A monitored tick whose end the controller has not stored would be run again, so it is worth
+# waiting out a change of leader.
+_TICK_RELEASE_TIMEOUT_S = 30
+# A report lists every timer, so the reports of an app with many are spaced out.
+_REPORT_GAP_PER_TIMER_S = 0.0002
+_FEW_TIMERS = 10
 _UNCLAIMED_S = 2  # an instance that was made for an app has it by then
 
 
@@ -41,6 +46,7 @@ class _Memory(msgspec.Struct):
     app: str = ""
     revision: str = ""
     restarts: int = -1
+    ended_ticks: dict[str, control.TickState] = {}  # lest the controller take them for lost
 
 
 class Instance:
@@ -58,11 +64,14 @@ class Instance:
         self._failure: LoadFailed | None = None
         self._channel: Channel | None = None
         self._reported: control.HostReport | None = None
+        self._report_due: asyncio.TimerHandle | None = None
         self._info_sent = False
         self._http_calls = 0
         self._released = asyncio.Event()
-        self._key_changes: dict[int, asyncio.Future[str]] = {}
-        self._key_change_ids = itertools.count(1)
+        self._questions = Questions(self._send)
+        self._package_digest = ""
+        self._reload_errors: dict[str, str] = {}
+        self._took_monitored_tick = False
         self._memory_file = options.run_directory / "host.memory"
         self._memory = _Memory()
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
@@ -111,25 +120,38 @@ class Instance:
             self.app.runtime.logs.flush()
 
     def changed(self) -> None:
+        if self.app is not None and (errors := self.app.stop_unloaded_functions()):
+            self._reload_errors = control.clip_errors(self._reload_errors | errors)
         accepting = self.phase == "ready" and bool(self.pool.available)
         self.links.announce(Accepting(accepting, leaving=self.phase == "draining"))
-        self._report()
+        timers = len(self.app.triggers.ticks) if self.app else 0
+        if timers <= _FEW_TIMERS:
+            self._report()
+        elif self._report_due is None:
+            gap_s = timers * _REPORT_GAP_PER_TIMER_S
+            self._report_due = asyncio.get_running_loop().call_later(gap_s, self._report)
 
     async def _finish_work(self, app: App) -> None:
         app.runtime.draining.set()
         app.triggers.stopping.set()
+        await self._until_idle(app)
         # A tick may be on its way, and the controller counts it as given.
         channel = self._channel
-        if channel is not None and channel.connected and not channel.closed.done():
+        connected = channel is not None and channel.connected and not channel.closed.done()
+        if connected or self._took_monitored_tick:
+            wait_s = _TICK_RELEASE_TIMEOUT_S if self._took_monitored_tick else _RELEASE_TIMEOUT_S
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._released.wait(), _RELEASE_TIMEOUT_S)
-        # A FrontEnd closes its link once it has every answer, so none can be in transit.
-        while self.links.sessions or app.dispatcher.outstanding or app.triggers.tasks:
-            await asyncio.sleep(0.02)
+                await asyncio.wait_for(self._released.wait(), wait_s)
+        await self._until_idle(app)
         for function in app.functions:
             if function.trigger is not None:
                 await function.trigger.aclose()
         await registry.close_shared(app.sources)
+
+    async def _until_idle(self, app: App) -> None:
+        # A FrontEnd closes its link once it has every answer, so none can be in transit.
+        while self.links.sessions or app.dispatcher.outstanding or app.triggers.tasks:
+            await asyncio.sleep(0.02)
 
     def _enter(self, phase: control.Phase) -> None:
         if self.phase != "draining":
@@ -154,13 +176,16 @@ class Instance:
                 self._assign.keys = message.keys
                 if self.app is not None:
                     self.app.set_keys(message.keys)
-            case control.Tick() if self.app is not None:
+            # The controller sees a reload error in the report, and gives the tick to another.
+            case control.Tick() if self.app and message.function not in self._reload_errors:
+                self._took_monitored_tick |= bool(message.payload.get("ScheduleStatus"))
                 self.app.triggers.tick(message)
+            case control.Resume() if self.app is not None:
+                self.app.triggers.listen()
             case control.Released():
                 self._released.set()
-            case control.KeyChanged() if change := self._key_changes.pop(message.id, None):
-                if not change.done():
-                    change.set_result(message.error)
+            case control.KeyChanged() | control.TimerAnswer() | control.DrainAnswer():
+                self._questions.answered(message)
             case control.Inspect() if self._channel is not None:
                 self._channel.send(self.inspector.inspect(message.id))
 
@@ -177,10 +202,10 @@ class Instance:
         self._loading = spawn(self._load(assign))
 
     async def _load(self, assign: control.Assign) -> None:
-        options = self._options
+        options, change_key = self._options, self._questions.change_key
         try:
             app = await load_app(
-                assign, options, self.pool, self._tracing, self.changed, self._change_key
+                assign, options, self.pool, self._tracing, self.changed, change_key, self._fetched
             )
         except LoadFailed as failure:
             self._fail(failure)
@@ -191,31 +216,29 @@ class Instance:
             return
         self.app = app
         app.set_keys(assign.keys)
+        app.drain_mode.ask_controller = self._questions.drain_status
+        app.triggers.schedule_status = self._questions.schedule_status
         if assign.warmup and not self.restarts:
             await asyncio.shield(app.admin.warm_up())
-        self.links.serve(app.dispatcher.handle)
+        self.links.serve(app.dispatcher.handle, app.dispatcher.hang_up)
         self._enter("ready")
         app.triggers.listen()
         tune_process()
 
+    def _fetched(self, package_digest: str) -> None:
+        self._package_digest = package_digest
+        self._report()
+
     def _fail(self, failure: LoadFailed) -> None:
-        log.error("The app cannot load: %s", failure)
+        if failure.reason not in ("StillBroken", "PackageChanged"):  # the app lives on without it
+            log.error("The app cannot load: %s", failure)
         self._failure = failure
         spawn(self.pool.stop())
         self._enter("failed")
 
-    async def _change_key(self, name: str, value: str | None) -> None:
-        change_id = next(self._key_change_ids)
-        change = self._key_changes[change_id] = asyncio.get_running_loop().create_future()
+    def _send(self, message: control.Message) -> None:
         if self._channel is not None:
-            self._channel.send(control.ChangeKey(id=change_id, name=name, value=value))
-        try:
-            error = await asyncio.wait_for(change, _KEY_TIMEOUT_S)
-        except TimeoutError:
-            del self._key_changes[change_id]
-            error = "the controller does not answer. Try again."
-        if error:
-            raise SourceUnavailable(error)
+            self._channel.send(message)
 
     def _remember(self, **facts: Any) -> None:
         self._memory = msgspec.structs.replace(self._memory, **facts)
@@ -231,24 +254,32 @@ class Instance:
                     function.peak = function.active
 
     def _report(self) -> None:
+        self._report_due = None
         if self._channel is None:
             return
         report = control.HostReport(
             phase=self.phase,
             app=self._memory.app,
             revision=self._memory.revision,
-            worker_error=self.pool.error,
+            worker_error=control.clip(redact(self.pool.error)),
+            package_digest=self._package_digest,
+            reload_errors=self._reload_errors,
+            ticks=self._memory.ended_ticks,
         )
         if self._failure is not None:
-            report.reason, report.error = self._failure.reason, str(self._failure)
+            report.reason, report.error = self._failure.reason, control.clip(str(self._failure))
         if (app := self.app) is not None:
             # A crowd that was not there at the last look may be gone in a moment.
             report.http_calls = min(app.dispatcher.outstanding, max(1, self._http_calls))
             report.event_calls = {
                 f.name: f.peak for f in app.functions if f.peak and f.spec.kind != HTTP
             }
-            report.ticks = dict(app.triggers.ticks)
-            report.trigger_errors = dict(app.triggers.errors)
+            report.ticks = report.ticks | app.triggers.ticks
+            ended = {name: tick for name, tick in report.ticks.items() if not tick.running}
+            if self._took_monitored_tick and ended != self._memory.ended_ticks:
+                self._remember(ended_ticks=ended)
+            report.trigger_errors = control.clip_errors(redact.document(app.triggers.errors))
+            report.drain = app.drain_mode.own_status()
         if report == self._reported:
             return
         self._reported = report

@@ -5,6 +5,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from funcyard_core.controller.gate import Connection
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
@@ -129,10 +131,11 @@ class Host(Peer):
     def __init__(self, world, pod):
         super().__init__(world, pod.key)
         self.pod, self.phase, self.assign, self.keys = pod, "placeholder", None, {}
-        self.ticks, self.events, self.requests = {}, Counter(), 0
+        self.ticks, self.events, self.requests = dict(pod.ended_ticks), Counter(), 0
         self.info = self.reported = None
         self.released, self.info_sent, self.answers = False, False, []
         self.tasks, self.runs = [self.task], []
+        self.reason, self.paused, self.reload_errors = "ImportError", False, {}
 
     def spawn(self, coroutine):
         self.tasks = [task for task in self.tasks if not task.done()]
@@ -159,16 +162,29 @@ class Host(Peer):
         fields = {
             "phase": self.phase,
             "revision": self.pod.disk[1],
-            "reason": "ImportError" if failed else "",
+            "reason": self.reason if failed else "",
             "error": "No module named 'nope' (function_app.py, line 3)" if failed else "",
             "http_calls": self.requests,
             "event_calls": dict(+self.events),
             "ticks": dict(self.ticks),
+            "package_digest": self.pod.zip,
+            "reload_errors": dict(self.reload_errors),
+            "drain": self._drain_status(),
         }
         if fields != self.reported:
             info = None if self.info_sent else self.info
             self.reported, self.info_sent = fields, self.info is not None
             self.send(control.HostReport(**fields, info=info))
+
+    def _drain_status(self):
+        active = self.events.total()
+        state = "InProgress" if active else "Completed"
+        status = control.DrainStatus(state=state, outstanding_invocations=active)
+        return status if self.paused else None
+
+    def pause(self, paused=True):
+        self.paused = paused
+        self.report()
 
     def receive(self, message, _):
         match message:
@@ -185,10 +201,13 @@ class Host(Peer):
             case control.Tick():
                 self.world.require(not self.released, "a tick after Released")
                 last = self.ticks.get(message.function)
-                if last is None or message.scheduled_s > last.scheduled_s:
+                is_new = last is None or message.scheduled_s > last.scheduled_s
+                if is_new and message.function not in self.reload_errors:
                     self._start_tick(message)
             case control.Released():
                 self.released = True
+            case control.Resume():
+                self.pause(False)
             case control.Inspect():
                 figures = dict.fromkeys(control.ProcessInfo.__struct_fields__, 1)
                 process = control.ProcessInfo(**figures | {"name": "host"})
@@ -197,21 +216,41 @@ class Host(Peer):
                 self.answers.append(message)
 
     async def _load(self, settings):
+        package = self.assign.package
+        if package.url and not package.sha256:
+            await asyncio.sleep(0.1)
+            self.pod.zip = self.pod.zip or self.world.zip
+            self.report()
+            if package.pin not in ("", self.pod.zip):
+                return self._fail("PackageChanged")
         await asyncio.sleep(float(settings.get("LOAD_S", 0.2)))
-        if settings.get("BROKEN") or self.world.packages_are_missing:
-            self.report("failed")
-            return
-        functions = self.world.functions[self.pod.disk[0]]
+        if settings.get("BROKEN") or self.world.packages_are_missing or self.pod.zip == "broken":
+            return self._fail("ImportError")
+        unloadable = self.world.unloadable
+        functions = [
+            replace(f, error="The database is away.", may_recover=True)
+            if f.name in unloadable
+            else f
+            for f in self.world.functions[self.pod.disk[0]]
+        ]
+        if unloadable.intersection(self.assign.must_load):
+            return self._fail("FunctionsBroken")
+        if self.assign.must_recover and unloadable.issuperset(self.assign.must_recover):
+            return self._fail("StillBroken")
         self.info = AppInfo(functions=functions)
         self.report("ready")
         for function in functions:
             if function.trigger["type"] == "queueTrigger" and not function.error:
                 self.spawn(self._consume(function.name))
 
+    def _fail(self, reason):
+        self.reason = reason
+        self.report("failed")
+
     async def _consume(self, function):
         source = self.world.queues[self.pod.disk[0], function]
-        while self.phase == "ready":
-            while source.waiting and self.events[function] < source.target:
+        while self.phase == "ready" and function not in self.reload_errors:
+            while source.waiting and not self.paused and self.events[function] < source.target:
                 self.events[function] += 1
                 source.running += 1
                 self.spawn(self._process(function, source, source.waiting.pop(0)))
@@ -242,19 +281,26 @@ class Host(Peer):
             await asyncio.sleep(float(self.assign.settings.get("TICK_S", 0.1)))
             run.ended_s = world.wall()
             self.ticks[name] = TickState(scheduled_s=tick.scheduled_s, running=False)
+            self.pod.ended_ticks[name] = self.ticks[name]
             self.report()
 
         self.spawn(finish())
 
-    async def drain(self):
-        self.report("draining")
-        for _ in range(50):
-            if self.released or self.channel is None or self.channel.closed.done():
-                break
-            await asyncio.sleep(0.1)
+    async def _until_idle(self):
         while self.requests or +self.events or any(t.running for t in self.ticks.values()):
             await asyncio.sleep(0.5)
             self.report()
+
+    async def drain(self):
+        self.report("draining")
+        await self._until_idle()
+        monitored = any(run.payload["ScheduleStatus"] for run in self.runs)
+        for _ in range(300 if monitored else 50):
+            away = self.channel is None or self.channel.closed.done()
+            if self.released or (away and not monitored):
+                break
+            await asyncio.sleep(0.1)
+        await self._until_idle()
         await asyncio.sleep(0.05)
 
 

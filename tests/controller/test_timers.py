@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from funcyard_core.wire import control
 from tests.controller.peers import http, timer
 from tests.controller.world import EPOCH_S
 
@@ -112,14 +113,81 @@ async def test_a_tick_lost_with_its_connection_is_sent_again(world):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-async def test_a_tick_whose_host_crashed_is_not_repeated(world, restart):
+@pytest.mark.parametrize("fault", ["crash_host", "remove_pod"])
+async def test_a_monitored_tick_whose_host_died_runs_again_as_past_due(world, fault, restart):
     world.app(functions=[timer("0 * * * * *")], settings={"TICK_S": "20"})
-    await asyncio.sleep(65)
-    world.crash_host(world.of()[0])
+    await asyncio.sleep(125)
+    if restart:
+        await world.stop()
+    getattr(world, fault)(world.of()[0])
     if restart:
         await world.restart(after_s=5)
     await asyncio.sleep(70)
-    assert ticks(world) == [60, 120]
+    assert (ticks(world), past_due(world)) == ([60, 120, 120, 180], [False, False, True, False])
+    # Apps take Last for a watermark, so it is the last run that ended.
+    assert world.runs[2].payload["ScheduleStatus"] == world.runs[1].payload["ScheduleStatus"]
+
+
+async def test_a_tick_whose_host_dies_just_as_it_is_given_it_is_not_lost(world):
+    world.app(functions=[timer("0 * * * * *")])
+    await asyncio.sleep(59)
+    world.of()[0].host.pipe.pause_reading()
+    await asyncio.sleep(2)
+    world.remove_pod(world.of()[0])
+    await asyncio.sleep(20)
+    assert ticks(world) == [60]
+
+
+@pytest.mark.parametrize(
+    "function", [timer("0 * * * * *", usemonitor=False), timer("*/30 * * * * *")]
+)
+async def test_an_unmonitored_tick_whose_host_died_is_not_repeated(world, function):
+    world.app(functions=[function], settings={"TICK_S": "20"})
+    await asyncio.sleep(65)
+    world.crash_host(world.of()[0])
+    await asyncio.sleep(20)
+    assert ticks(world).count(60) == 1
+
+
+async def test_a_tick_that_kills_its_hosts_is_given_up(world):
+    world.app(functions=[timer("0 */5 * * * *")], settings={"TICK_S": "20"})
+    await asyncio.sleep(299)
+    for attempt in range(1, 6):
+        await world.until(lambda: len(world.runs) == attempt)  # noqa: B023
+        world.remove_pod(world.pods[world.runs[-1].instance])
+    await asyncio.sleep(60)
+    assert ticks(world) == [300] * 5
+
+
+async def test_a_tick_that_ends_on_an_evicted_instance_during_a_failover_runs_once(world):
+    world.app(functions=[timer("0 * * * * *")], settings={"TICK_S": "5"})
+    await asyncio.sleep(61)
+    world.evict(world.of()[0])
+    await world.restart(after_s=15)
+    await asyncio.sleep(30)
+    assert ticks(world) == [60]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_the_first_last_is_the_earliest_time_and_has_an_offset(world, restart):
+    world.app(functions=[timer("0 * * * * *")], settings={"TZ": "America/New_York"})
+    await asyncio.sleep(20)
+    if restart:
+        await world.restart()
+    await world.until(lambda: world.runs)
+    assert world.runs[0].payload["ScheduleStatus"]["Last"] == "0001-01-01T00:00:00+00:00"
+
+
+async def test_a_host_can_ask_for_a_timers_status(world):
+    world.app(functions=[timer("0 * * * * *")])
+    await asyncio.sleep(70)
+    host = world.of()[0].host
+    host.send(control.AskTimer(id=1, function="tick"))
+    host.send(control.AskTimer(id=2, function="other"))
+    await world.until(lambda: len(host.answers) == 2)
+    status, none = (answer.schedule_status for answer in host.answers)
+    assert (status["Last"][11:], status["Next"][11:]) == ("08:01:00+00:00", "08:02:00+00:00")
+    assert none is None
 
 
 async def test_a_changed_schedule_is_not_past_due(world):
@@ -161,14 +229,15 @@ async def test_a_removed_timer_leaves_the_status(world):
     await world.until(lambda: not world.status().timers)
 
 
-async def test_a_restarted_host_is_not_sent_its_tick_again_by_a_later_controller(world):
-    world.app(functions=[timer("0 * * * * *")], settings={"TICK_S": "20"})
+async def test_a_restarted_host_is_not_sent_a_finished_tick_again_by_a_later_controller(world):
+    world.app(functions=[timer("0 * * * * *")], settings={"TICK_S": "6"})
     await asyncio.sleep(65)
 
     async def refuse(app, status):
         raise ConnectionError
 
     world.save_app_status = refuse
+    await asyncio.sleep(2)
     world.crash_host(world.of()[0])
     await asyncio.sleep(5)
     await world.stop()

@@ -24,6 +24,9 @@ class Pod:
     instance: Instance
     host: Host | None = None
     disk: tuple = ("", "")  # the app and revision that its host was given
+    ended_ticks: dict = field(default_factory=dict)  # on its disk too
+    image: str = ""
+    zip: str = ""
     task: asyncio.Task | None = None
 
 
@@ -59,6 +62,7 @@ class World:
         self.random = random.Random(seed)
         self.now = asyncio.get_running_loop().time
         self.options = Options()
+        self.cpu = lambda: 0.0  # so that a run does not depend on the machine
         self.pod_start_s = 3
         self.unreliability = (
             0  # the chance that an event is lost, late or repeated, or a call fails
@@ -68,6 +72,10 @@ class World:
         self.platform = "1"
         self.plans, self.apps, self.pods, self.functions = {}, {}, {}, {}
         self.queues = defaultdict(Queue)
+        self.unloadable = set()  # functions whose import fails
+        self.zip = self.tag = "one"  # the version at any package.url, and of any package.image
+        self.image_id = "registry/app@sha256:{}"
+        self.deleted_images = set()
         self.plan_statuses, self.events, self.calls = {}, [], Counter()
         self.requests, self.runs, self.violations = [], [], []
         self.peak_pods = 0
@@ -116,7 +124,7 @@ class World:
     # The controller's life
 
     def start(self):
-        self.controller = Controller(self, self.options, wall=self.wall)
+        self.controller = Controller(self, self.options, wall=self.wall, cpu=self.cpu)
         self._told.clear()
         self._list()
         self._leading = [self.spawn(self.controller.run()), self.spawn(self._relist())]
@@ -275,6 +283,10 @@ class World:
 
     async def _boot(self, pod, after_s):
         await asyncio.sleep(after_s)
+        if pod.image in self.deleted_images:
+            self._change(pod, problem=Problem("ImagePullBackOff", "There is no such image."))
+        elif pod.image:
+            self._change(pod, image_id=pod.image)
         if pod.instance.problem is None:
             pod.host = Host(self, pod)
 
@@ -307,7 +319,11 @@ class World:
                 return
             pod = self.pods[key] = Pod(key, instance)
             pod.task = self.spawn(self._boot(pod, self.pod_start_s))
-            self._change(pod, problem=self.pod_problem)
+            by_digest = "@" in instance.image_id
+            if shape.image:
+                pod.image = instance.image_id if by_digest else self.image_id.format(self.tag)
+            image_id = pod.image if by_digest or not shape.image else None
+            self._change(pod, problem=self.pod_problem, image_id=image_id)
             place = (instance.namespace, instance.plan)
             pods = sum((p.instance.namespace, p.instance.plan) == place for p in self.pods.values())
             self.peak_pods = max(self.peak_pods, pods)

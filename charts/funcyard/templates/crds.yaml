@@ -162,7 +162,8 @@ spec:
                     pattern: ^https?://
                     maxLength: 4096
                   sha256:
-                    description: The checksum that the zip at `url` must have.
+                    description: The checksum that the zip at `url` must have. Without it, a revision
+                      keeps to the zip that it first loaded.
                     type: string
                     pattern: ^[0-9a-fA-F]{64}$
                   image:
@@ -422,8 +423,14 @@ spec:
                     last:
                       description: The tick's time or, before the first, when the timer was first seen.
                       type: string
+                    hasRun:
+                      description: False before the first tick.
+                      type: boolean
                     instance:
                       description: The instance that was given the tick, until the run ends.
+                      type: string
+                    previous:
+                      description: The time of the tick before, until the run ends.
                       type: string
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 60 && self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')

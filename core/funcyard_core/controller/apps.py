@@ -4,21 +4,26 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from funcyard_core.controller import pins
 from funcyard_core.controller.context import Context
+from funcyard_core.controller.drains import Drains
 from funcyard_core.controller.driver import App
 from funcyard_core.controller.frontends import FrontEnds
 from funcyard_core.controller.keyring import Keyring
 from funcyard_core.controller.member import Member
-from funcyard_core.controller.revisions import Revisions
+from funcyard_core.controller.recovery import EAGER_RETRIES, Recovery
+from funcyard_core.controller.revisions import Release, Revisions
 from funcyard_core.controller.timers import Timers
 from funcyard_core.controller.watching import Watcher
-from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec
+from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, FunctionStatus
 from funcyard_core.scaling.demand import Backlog, Load
+from funcyard_core.wire.control import Assign
 
 # An app is woken this long before a tick, and twice as long again as its instances take to start.
 TIMER_MARGIN_S = 10
 ASSUMED_START_S = 10
-EAGER_RETRIES = 30
+# A package that differs at every download must not roll out without a pause.
+REPACKAGE_S = 10
 
 
 class AppState:
@@ -40,6 +45,13 @@ class AppState:
         self._start_s: float | None = None
         self._fitted = False
         self._watched: object = None
+        self._repackaged_s = -math.inf
+        self.drains = Drains(members)
+        self.recovery = Recovery()
+        if (serving := self.revisions.serving) is not None:
+            shown = app.status.functions if app.status.revision == serving.id else []
+            errors = serving.broken | {f.name: f.error for f in shown if f.error}
+            self.recovery.start(serving, errors, context.now())
 
     @property
     def plan_name(self) -> str:
@@ -52,6 +64,14 @@ class AppState:
     @property
     def timer_lead_s(self) -> float:
         return TIMER_MARGIN_S + 2 * (ASSUMED_START_S if self._start_s is None else self._start_s)
+
+    @property
+    def function_statuses(self) -> list[FunctionStatus]:
+        serving, errors = self.revisions.serving, self.recovery.errors
+        return [
+            each.model_copy(update={"error": errors[each.name]}) if each.name in errors else each
+            for each in (serving.statuses if serving else ())
+        ]
 
     def set_app(self, app: App) -> None:
         self.app, self._fitted = app, False
@@ -68,8 +88,10 @@ class AppState:
         assert problem is not None
         if member.welcomed and member.phase != "failed":
             # It did serve, so a new one is likely to as well.
-            message = f"Replacing {member.name}. {problem.message}"
+            message = self.revisions.redact(f"Replacing {member.name}. {problem.message}")
             self._context.driver.record_event(self.app, problem.reason, message, warning=True)
+        elif problem.reason == "StillBroken":
+            self.recovery.note_failure(self._context.now())
         elif release is not None:
             # While the serving revision cannot start, the app may be down, so it is tried sooner.
             eager = release is self.revisions.serving and release.setback.failures < EAGER_RETRIES
@@ -77,6 +99,9 @@ class AppState:
 
     def refresh(self, plan: FunctionPlanSpec | None) -> None:
         """Take in what has happened since the last pass."""
+        for member in list(self.members.values()):
+            if (release := self.revisions.find(member.instance.revision)) is not None:
+                self._check_package(member, release)
         if plan is not None and not (self._fitted and plan is self.plan):
             self._fitted = True
             for release in self.revisions.in_use:
@@ -88,18 +113,34 @@ class AppState:
         self._watch()
         serving = self.revisions.serving
         ready = [m for m in self.live if m.ready and serving and m.instance.revision == serving.id]
+        ready.sort(key=lambda member: member.instance.created_s)
+        if serving is not None:
+            self.recovery.update(serving, ready, self._context.now())
+        if any(member.function_errors for member in arrivals):
+            self.recovery.note_failure(self._context.now())
         if ready and all(member.assigned and member in arrivals for member in ready):
             self.timers.app_started()
         connected = [member for member in ready if member.host is not None]
         self.timers.advance(self.members, connected, self._context.wall())
+
+    def _check_package(self, member: Member, release: Release) -> None:
+        was_stale, now_s = release.stale, self._context.now()
+        pins.check_package(member, release)
+        if release.stale == was_stale:
+            return
+        before = self.revisions.candidate
+        self.set_app(self.app)
+        if release.stale and (candidate := self.revisions.candidate) and candidate is not before:
+            self._repackaged_s = max(now_s, self._repackaged_s + REPACKAGE_S)
+            candidate.setback.retry_s = self._repackaged_s
 
     def _take_in(self, member: Member) -> bool:
         """Whether it has just become ready."""
         release = self.revisions.find(member.instance.revision)
         if not member.ready or release is None:
             return False
-        if member.info is not None and member.info != release.info:
-            release.set_info(member.info)
+        if member.info is not None:
+            member.load_errors = release.learn(member.info)
         member.info = None
         if release is self.revisions.candidate:
             self.revisions.promote()
@@ -132,8 +173,11 @@ class AppState:
         running: Counter[str] = Counter()
         for member in live:
             running.update(member.report.event_calls if member.report else {})
+        # More instances would not help a function that cannot load: its work waits for Recovery.
+        unserved = self.recovery.unserved
         watches = self.watcher.watches if self.watcher else {}
-        duty = self.timers.duty(self._context.wall() + self.timer_lead_s)
+        watches = {name: watch for name, watch in watches.items() if name not in unserved}
+        duty = self.timers.duty(self._context.wall() + self.timer_lead_s, unserved)
         if not duty and any(member.event_calls for member in live):
             duty = "calls are running"
         unknown, now_s = "", self._context.now()
@@ -144,6 +188,9 @@ class AppState:
                 unknown = f"the source of {name} has not been read"
             if watch.blind:
                 duty = duty or f"the controller cannot watch the source of {name}"
+        unwatched = self.watcher is None and bool(serving and serving.event_functions)
+        backlog = any(watch.backlog for watch in watches.values())
+        self.drains.update(now_s, events_wait=bool(duty) or backlog or unwatched)
         return Load(
             # Hosts see the requests of a FrontEnd that has lost the controller.
             requests=max(frontends.requests[self.key], sum(m.http_calls for m in live)),
@@ -159,32 +206,45 @@ class AppState:
             serving=any(member.ready for member in live),
         )
 
-    def brief_hosts(self, hostname: str) -> None:
-        """Give each host its app, or its app's new keys."""
+    def brief_hosts(self, hostname: str, *, retrying: bool) -> None:
+        """Give each host its app, its app's new keys, or leave to exit.
+
+        With `retrying`, a new instance is wanted only if it loads a function that others lack.
+        """
         self.keyring.sync()
-        if not self.keyring.usable:
-            return
+        # A host that exits or restarts forgets its ticks, and a later controller would take one
+        # whose end is not stored for lost.
+        unstored = self.timers.with_unstored_ends()
+        ticking = unstored | self.timers.with_open_ticks()
         for member in self.members.values():
             if (host := member.host) is None:
                 continue
+            if member.name not in ticking:
+                host.release()
+            if not self.keyring.usable:
+                continue
             if not host.awaits_app:
                 host.set_keys(self.keyring.keys)
-            elif self.plan and not member.leaving and not self.timers.could_repeat_on(member):
+            elif self.plan and not member.leaving and member.name not in unstored:
                 if (release := self.revisions.find(member.instance.revision)) is None:
                     member.leave()
-                    continue
-                host.assign(
-                    release.assignment(
-                        self._context,
-                        self.app,
-                        keys=self.keyring.keys,
-                        tier=self.plan.tier,
-                        hostname=hostname,
-                        must_load=self._must_load(),
-                        warmup=not member.restarts and self.plan.tier != "Consumption",
-                    )
-                )
+                elif not pins.must_wait_for_pin(member, release, self.members.values()):
+                    host.assign(self._assignment(member, release, hostname, retrying))
 
-    def _must_load(self) -> list[str]:
-        serving = self.revisions.serving
-        return [function.name for function in serving.runnable] if serving else []
+    def _assignment(
+        self, member: Member, release: Release, hostname: str, retrying: bool
+    ) -> Assign:
+        assert self.plan is not None
+        serving, errors = self.revisions.serving, self.recovery.errors
+        # Only a new revision is held to what works now. The serving one has none to fall back on.
+        runnable = serving.runnable if serving and release is not serving else []
+        return release.assignment(
+            self._context,
+            self.app,
+            keys=self.keyring.keys,
+            tier=self.plan.tier,
+            hostname=hostname,
+            must_load=[f.name for f in runnable if f.name not in self.recovery.unserved],
+            must_recover=list(errors) if retrying and release is serving else [],
+            warmup=not member.restarts and self.plan.tier != "Consumption",
+        )

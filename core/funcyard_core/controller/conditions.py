@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from funcyard_core.controller.driver import Problem
+from funcyard_core.controller.pins import package_changed
 from funcyard_core.controller.plans import PlanState
-from funcyard_core.controller.reports import clip
 from funcyard_core.controller.steering import Steering
 from funcyard_core.scaling.demand import count
+from funcyard_core.wire.control import clip
 
 MAX_NAMED = 5
 
@@ -41,6 +42,8 @@ def ready(app: Steering, refused: Sequence[str], unstored: Problem | None) -> Fi
     if problem := next(filter(None, problems), None):
         outlives = serving and (candidate or revisions.problem)
         more = f"Revision {serving.id} keeps serving." if serving and outlives else ""
+        if more and serving and serving.stale:
+            more = package_changed(serving).message
         return _false("Ready", problem, more)
     if refused:
         message = (
@@ -57,8 +60,9 @@ def ready(app: Steering, refused: Sequence[str], unstored: Problem | None) -> Fi
     old = (m for m in state.members.values() if m.instance.revision != serving.id)
     if any(not m.leaving or m.takes_work for m in old) or not state.keyring.complete:
         return Finding("Ready", "Unknown", "RollingOut", f"Revision {serving.id} is taking over.")
-    if serving.broken and not serving.runnable:
-        return Finding("Ready", "False", "FunctionsBroken", _by_function(serving.broken))
+    broken, unserved = serving.broken | state.recovery.errors, state.recovery.unserved
+    if broken and all(function.name in unserved for function in serving.runnable):
+        return Finding("Ready", "False", "FunctionsBroken", _by_function(broken))
     if not serving.info.functions:
         message = "The app has no functions. Check that the package has its code at the top level."
         return Finding("Ready", "False", "NoFunctions", message)
@@ -69,8 +73,9 @@ def functions_healthy(app: Steering) -> Finding:
     state, serving = app.state, app.state.revisions.serving
     if serving is None:
         return Finding("FunctionsHealthy", "Unknown", "NotLoaded", "No revision has loaded yet.")
-    if broken := state.timers.errors | serving.broken:
-        return Finding("FunctionsHealthy", "False", "FunctionsBroken", _by_function(broken))
+    if broken := state.timers.errors | serving.broken | state.recovery.errors:
+        more = "\nWhat did not load will be tried again." if state.recovery.errors else ""
+        return Finding("FunctionsHealthy", "False", "FunctionsBroken", _by_function(broken) + more)
     watches = state.watcher.watches if state.watcher else {}
     errors = {name: watch.error for name, watch in watches.items() if watch.error}
     for member in state.live:
@@ -88,6 +93,8 @@ def instances_healthy(app: Steering) -> Finding:
         if problem is not None:
             return _false("InstancesHealthy", problem)
     for release in app.state.revisions.in_use:
+        if release.stale:
+            return _false("InstancesHealthy", package_changed(release))
         if release.setback.problem is not None:
             return _false("InstancesHealthy", release.setback.problem, "It will be tried again.")
     return Finding("InstancesHealthy", "True", "Healthy")

@@ -20,12 +20,15 @@ log = logging.getLogger("funcyard.controller")
 
 
 class Context:
-    def __init__(self, driver: Driver, options: Options, wall: Callable[[], float]) -> None:
+    def __init__(
+        self, driver: Driver, options: Options, wall: Callable[[], float], cpu: Callable[[], float]
+    ) -> None:
         self.driver = driver
         self.options = options
         self.loop = asyncio.get_running_loop()
         self.now = self.loop.time  # for durations
         self.wall = wall  # for timers and for people
+        self.cpu = cpu  # the CPU time that this thread has used
         self.running = asyncio.Event()
         self.settled_s = math.inf
         self.deaf_s = -math.inf  # when the driver last failed to say who a caller is

@@ -2,6 +2,10 @@
 
 Every event only marks an app or a plan. The pass that follows, in the same turn of the event loop
 and with no `await` in it, decides from the whole state, so lost and repeated events do no harm.
+
+Tenants choose how much work an app is, and the event loop also renews the leader's Lease. So a pass
+takes only as many apps as fit in PASS_CPU_S, cheap ones first, and leaves the rest marked for the
+next turn. An app that has used up its CpuBudget is not marked until that has recovered.
 """
 
 import asyncio
@@ -16,8 +20,9 @@ from prometheus_client.registry import Collector
 
 from funcyard_core.controller import views
 from funcyard_core.controller.apps import AppState
+from funcyard_core.controller.budget import CpuBudget
 from funcyard_core.controller.context import Alarm, Context, log, next_review_s
-from funcyard_core.controller.driver import App, Caller, Driver, Instance, Plan, Problem, Shape
+from funcyard_core.controller.driver import App, Caller, Driver, Instance, Plan, Shape
 from funcyard_core.controller.frontends import FrontEnds
 from funcyard_core.controller.gate import Connection, Gate, Hello
 from funcyard_core.controller.hostnames import Hostnames
@@ -35,13 +40,20 @@ from funcyard_core.wire.control import HostHello
 MAX_TOMBSTONES = 4096
 # The wall clock may jump, as when a laptop wakes, so a wait for a timer is taken in parts.
 LONGEST_WAIT_S = 30
+PASS_CPU_S = 0.05
+CHEAP_CPU_S = 0.002
 
 
 class _AppEntry:
-    def __init__(self, steering: Steering, reporter: AppReporter, alarm: Alarm) -> None:
+    def __init__(
+        self, steering: Steering, reporter: AppReporter, alarm: Alarm, rested: Alarm
+    ) -> None:
         self.state, self.steering, self.reporter = steering.state, steering, reporter
         self.alarm = alarm
+        self.rested = rested  # marks it again once its budget allows
         self.plan_key = ""
+        self.budget = CpuBudget()
+        self.cpu_s = 0.0  # of its last pass
 
 
 class _PlanEntry:
@@ -53,9 +65,14 @@ class Controller(Collector):
     """A Fleet. It runs once: to lead again, make another."""
 
     def __init__(
-        self, driver: Driver, options: Options, *, wall: Callable[[], float] = time.time
+        self,
+        driver: Driver,
+        options: Options,
+        *,
+        wall: Callable[[], float] = time.time,
+        cpu: Callable[[], float] = time.thread_time,
     ) -> None:
-        self._context = Context(driver, options, wall)
+        self._context = Context(driver, options, wall, cpu)
         self.gate = Gate(self._context, self._welcome)
         self._frontends = FrontEnds(self._context, self._mark_app)
         self._hostnames = Hostnames(options.domain, self._mark_app)
@@ -123,6 +140,7 @@ class Controller(Collector):
         entry.state.close()
         entry.reporter.writer.close()
         entry.alarm.set(math.inf)
+        entry.rested.set(math.inf)
         self._plan(entry.plan_key).withdraw(key)
         for member in entry.state.members.values():
             member.leave()
@@ -189,7 +207,8 @@ class Controller(Collector):
         steering = Steering(context, state, self._upgrades)
         reporter = AppReporter(context, steering, self._hostnames.own_name(app))
         self._mark_lone_app()
-        self._apps[key] = entry = _AppEntry(steering, reporter, Alarm(context, state.changed))
+        alarms = Alarm(context, state.changed), Alarm(context, state.changed)
+        self._apps[key] = entry = _AppEntry(steering, reporter, *alarms)
         return entry
 
     def _mark_lone_app(self) -> None:
@@ -260,15 +279,17 @@ class Controller(Collector):
         elif (member := self._members.get(caller.instance)) is None:
             raise ProtocolError("its instance is not known")
         else:
-            Host(self._context, member, connection, hello, caller, self._change_key)
+            Host(self._context, member, connection, hello, caller, self._app_of)
 
-    async def _change_key(self, member: Member, name: str, value: str | None) -> None:
-        if (owner := self._owner(member)) is None:
-            raise Problem("NoApp", "This instance has no app.")
-        await owner.state.keyring.change(name, value)
+    def _app_of(self, member: Member) -> AppState | None:
+        return owner.state if (owner := self._owner(member)) else None
 
     def _mark_app(self, key: str) -> None:
-        if key in self._apps:
+        if (entry := self._apps.get(key)) is None:
+            return
+        if entry.budget.ready_s > self._context.now():
+            entry.rested.set(entry.budget.ready_s)
+        else:
             self._marked_apps[key] = None
             self._schedule()
 
@@ -286,11 +307,10 @@ class Controller(Collector):
         if not self._context.running.is_set():
             return
         self._pass_began_s = self._context.now(), self._context.wall()
-        apps, self._marked_apps = self._marked_apps, {}
         plans, self._marked_plans = self._marked_plans, {}
         assessed: dict[str, list[Steering]] = {key: [] for key in plans if key in self._plans}
-        for entry in filter(None, map(self._apps.get, apps)):
-            with self._isolated(entry.state.key, entry.alarm):
+        for entry in self._take_marked_apps():
+            with self._isolated(entry.state.key, entry.alarm), self._metered(entry):
                 plan = self._plans[entry.plan_key].state
                 entry.state.refresh(plan.spec)
                 entry.steering.assess(entry.state.load(self._frontends))
@@ -300,6 +320,32 @@ class Controller(Collector):
             with self._isolated(key, self._plans[key].alarm):
                 self._reconcile(self._plans[key], steerings)
         self._frontends.send_routes()
+
+    def _take_marked_apps(self) -> Iterator[_AppEntry]:
+        marked = list(filter(None, map(self._apps.get, self._marked_apps)))
+        self._marked_apps = {}
+        cheap = [entry for entry in marked if entry.cpu_s < CHEAP_CPU_S]
+        costly = [entry for entry in marked if entry.cpu_s >= CHEAP_CPU_S]
+        for group in (cheap, costly):
+            spent_s = 0.0
+            for entry in group:
+                if spent_s > PASS_CPU_S / 2:
+                    self._mark_app(entry.state.key)
+                    continue
+                last_s, entry.cpu_s = entry.cpu_s, 0
+                yield entry
+                # Its last pass stands in for the part of this one that is still to come.
+                spent_s += max(entry.cpu_s, last_s)
+
+    @contextmanager
+    def _metered(self, entry: _AppEntry) -> Iterator[None]:
+        began_s = self._context.cpu()
+        try:
+            yield
+        finally:
+            cpu_s = self._context.cpu() - began_s
+            entry.cpu_s += cpu_s
+            entry.budget.charge(cpu_s, self._context.now())
 
     @contextmanager
     def _isolated(self, key: str, alarm: Alarm) -> Iterator[None]:
@@ -315,11 +361,13 @@ class Controller(Collector):
         for member in list(plan.members.values()):
             if self._owner(member) is None:
                 member.check()
+                if member.host is not None:
+                    member.host.release()
                 if member.instance.app is not None:
                     member.leave()
         for steering in plan.reconcile(assessed):
             app = self._apps[steering.state.key]
-            with self._isolated(app.state.key, app.alarm):
+            with self._isolated(app.state.key, app.alarm), self._metered(app):
                 self._publish(app)
         for member in plan.members.values():
             member.sync()
@@ -333,7 +381,7 @@ class Controller(Collector):
     def _publish(self, entry: _AppEntry) -> None:
         state, steering = entry.state, entry.steering
         held, refused = self._hostnames.of(state.key)
-        state.brief_hosts(held[0])
+        state.brief_hosts(held[0], retrying=steering.retrying)
         lone = self._context.options.lone_app_takes_any_host and len(self._apps) == 1
         self._frontends.set_route(state.key, route_of(steering, [*held, "*"] if lone else held))
         entry.reporter.update(held, refused)
@@ -353,6 +401,7 @@ class Controller(Collector):
         waits_s = [
             state.timers.next_due_s(wall_s) - wall_s,
             state.timers.next_due_s(wall_s + lead_s) - lead_s - wall_s,
+            state.recovery.retry_s - now_s,
             *(release.setback.retry_s - now_s for release in state.revisions.in_use),
         ]
         at_s = min(

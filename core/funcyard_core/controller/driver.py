@@ -51,6 +51,9 @@ class Revision(Model):
     settings: dict[str, str]  # with settingsFrom merged in
     edition: str = ""
     info: dict[str, Any] | None = None  # the AppInfo that a host reported
+    # What was first loaded from a package whose contents may change: the digest of a zip's files,
+    # or an Instance's image_id.
+    pin: str = ""
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,9 @@ class Instance:
     ended: bool = False  # it will never run again, and should be deleted
     problem: Problem | None = None  # such as Unschedulable or ImagePullBackOff
     version: str = ""  # for the driver's optimistic locks
+    # What its image package resolved to: None until that is known, and "" without one. An id
+    # with "@" can be pulled, and `create_instance` then uses it in place of the shape's image.
+    image_id: str | None = ""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from typing import Any
 
 from funcyard_core.controller.context import Context
 from funcyard_core.controller.gate import Connection
-from funcyard_core.wire.channel import ProtocolError
-from funcyard_core.wire.control import Demand, Route, Routes
+from funcyard_core.controller.route_feed import RouteFeed
+from funcyard_core.wire.channel import MAX_MESSAGE_BYTES, ProtocolError
+from funcyard_core.wire.control import Demand, Route
 
 # A FrontEnd that hangs up may still hold requests, and will say so when it has dialled again.
 DOUBT_S = 5
@@ -24,6 +25,7 @@ class FrontEnds:
         self._held_since_s: dict[Connection, dict[str, float]] = {}
         self._doubt_until_s = 0.0
         self._routes: dict[str, Route] = {}
+        self._feeds: dict[Connection, RouteFeed] = {}
         self._unsent: set[str] = set()
 
     def __len__(self) -> int:
@@ -52,14 +54,15 @@ class FrontEnds:
 
         def closed(_: object) -> None:
             self._count(connection, {})
-            del self._reports[connection]
+            del self._reports[connection], self._feeds[connection]
             self._held_since_s.pop(connection, None)
             self._doubt_until_s = self._context.now() + DOUBT_S
 
         self._reports[connection] = None
-        connection.tell(Routes(routes=list(self._routes.values()), complete=True))
+        self._feeds[connection] = RouteFeed(self._context, connection, self._routes)
+        connection.max_frame_bytes = MAX_MESSAGE_BYTES  # its Demand grows with the busy apps
         connection.closed.add_done_callback(closed)
-        connection.admit(receive, metered=False)
+        connection.admit(receive)
 
     def set_route(self, key: str, route: Route | None) -> None:
         if self._routes.get(key) != route:
@@ -71,13 +74,9 @@ class FrontEnds:
 
     def send_routes(self) -> None:
         if self._unsent:
-            message = Routes(
-                routes=[self._routes[key] for key in self._unsent if key in self._routes],
-                removed=[key for key in self._unsent if key not in self._routes],
-            )
+            for feed in self._feeds.values():
+                feed.send(self._unsent)
             self._unsent.clear()
-            for connection in self._reports:
-                connection.tell(message)
 
     def _count(self, connection: Connection, report: dict[str, int]) -> None:
         before, self._reports[connection] = self._reports[connection] or {}, report

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from funcyard_core.controller.budget import CpuBudget
 from funcyard_core.controller.context import Context, describe, log
 from funcyard_core.controller.driver import Caller
 from funcyard_core.wire.channel import MAX_GREETING_BYTES, Channel, ProtocolError, Receiver
@@ -36,7 +37,7 @@ class Connection(Channel):
         self._gate = gate
         self._handle: Receiver | None = None
         self._early: list[Any] = []
-        self._metered = False
+        self._budget: CpuBudget | None = None  # a host's, whose messages are metered
         self._paid_until_s = -math.inf
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -46,21 +47,31 @@ class Connection(Channel):
 
     def data_received(self, data: bytes) -> None:
         self._charge(len(data))
+        began_s = self._gate.cpu()
         super().data_received(data)
-        if self._metered and (owed_s := self._paid_until_s - self._loop.time()) > 0:
-            self._read(False)
-            self._loop.call_later(owed_s, self._read, True)
+        if self._budget is not None:
+            self._budget.charge(self._gate.cpu() - began_s, self._loop.time())
+        self._read_when_paid()
 
     def tell(self, message: msgspec.Struct) -> None:
         self.send(message)
         if self.unsent_bytes > MAX_UNSENT_BYTES:
             self.abort("it does not read what it is sent")
 
-    def admit(self, handle: Receiver, *, metered: bool) -> None:
-        self._handle, self._metered = handle, metered
+    def admit(self, handle: Receiver, budget: CpuBudget | None = None) -> None:
+        self._handle, self._budget = handle, budget
         while self._early:
             handle(self._early.pop(0), b"")
         self._read(True)
+        self._read_when_paid()
+
+    def _read_when_paid(self) -> None:
+        if self._budget is not None:
+            owed_s = max(self._paid_until_s, self._budget.ready_s) - self._loop.time()
+            if owed_s > 0:
+                self._read(False)
+                # Well within SILENCE_S, since its heartbeats are not read meanwhile.
+                self._loop.call_later(min(owed_s, SILENCE_S / 2), self._read, True)
 
     def _count(self, message: Any, blob: bytes) -> None:
         self._charge(BYTES_PER_MESSAGE)
@@ -97,6 +108,7 @@ class Gate:
         self._identifying = asyncio.Semaphore(MAX_IDENTIFYING)
         self._closed = False
         self.refused = 0
+        self.cpu = context.cpu
 
     async def listen(self, address: str, port: int) -> int:
         loop = self._context.loop

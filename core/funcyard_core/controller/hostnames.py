@@ -42,7 +42,7 @@ class Hostnames:
         """The names that an app holds, and those that it was refused."""
         asked = self._asked[key]
         held = [name for name in asked if self._holder(name) == key]
-        return held, [name for name in asked if name not in held]
+        return held, [name for name in asked if self._holder(name) != key]
 
     def _holder(self, name: str) -> str | None:
         if name not in self._holders and (claims := self._claims.get(name)):
@@ -52,10 +52,12 @@ class Hostnames:
     def _contest(self, name: str, key: str) -> None:
         claims = self._claims.get(name, {})
         is_own_name = key in claims and not claims[key][0]
-        if is_own_name or self._holders.get(name) == key:
-            self._holders.pop(name, None)
-        for claimant in claims:
-            self._changed(claimant)
+        # Only then is the name open again. Telling every claimant of every claim would take N².
+        holder = self._holders.get(name)
+        if holder is not None and (is_own_name or holder == key):
+            del self._holders[name]
+            for claimant in claims:
+                self._changed(claimant)
 
     def _may_ask(self, namespace: str, name: str) -> bool:
         """Names under <namespace>.<domain> are that namespace's, for apps yet to come too."""

@@ -3,9 +3,12 @@
 import asyncio
 import ipaddress
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
+from funcyard_core.controller.apps import AppState
 from funcyard_core.controller.context import Context, describe, log
 from funcyard_core.controller.driver import Caller, Problem
 from funcyard_core.controller.gate import Connection
@@ -13,16 +16,22 @@ from funcyard_core.controller.member import Member
 from funcyard_core.controller.reports import bounded_inspection, bounded_report
 from funcyard_core.wire.channel import ProtocolError
 from funcyard_core.wire.control import (
+    AskDrain,
+    AskTimer,
     Assign,
     ChangeKey,
+    DrainAnswer,
+    DrainStatus,
     Endpoint,
     HostHello,
     HostReport,
     Inspect,
     Inspection,
     KeyChanged,
+    Question,
     Released,
     SetKeys,
+    TimerAnswer,
 )
 
 INSPECT_S = 2
@@ -38,7 +47,7 @@ class Host:
         connection: Connection,
         hello: HostHello,
         caller: Caller,
-        change_key: Callable[[Member, str, str | None], Awaitable[None]],
+        app_of: Callable[[Member], AppState | None],
     ) -> None:
         address = caller.address or hello.address
         # FrontEnds dial this, so it may not be a name or an address that tenants are kept from.
@@ -59,14 +68,14 @@ class Host:
         self.hang_up = connection.abort
         self._context = context
         self._member = member
-        self._change_key = change_key
+        self._app_of = app_of
         self._reported = self._assigned = self._released = self._described = False
         self._keys: Mapping[str, str] | None = None
         self._key_changes = 0
         self._ids = itertools.count()
         self._inspections: dict[int, asyncio.Future[Inspection]] = {}
         connection.closed.add_done_callback(self._closed)
-        connection.admit(self._receive, metered=True)
+        connection.admit(self._receive, member.cpu_budget)
 
     @property
     def awaits_app(self) -> bool:
@@ -83,6 +92,13 @@ class Host:
             self._keys = keys
             self.tell(SetKeys(keys=keys))
 
+    def release(self) -> None:
+        """Let it exit, if it drains."""
+        report = self._member.report
+        if report is not None and report.phase == "draining" and not self._released:
+            self._released = True
+            self.tell(Released())
+
     async def inspect(self) -> Inspection | None:
         number = next(self._ids)
         answer: asyncio.Future[Inspection] = self._context.loop.create_future()
@@ -98,12 +114,19 @@ class Host:
 
     def _receive(self, message: Any, _: bytes) -> None:
         if isinstance(message, HostReport):
-            self._report(bounded_report(message))
+            # Once only, since each new description is stored and restarts the app's watches.
+            self._report(
+                bounded_report(replace(message, info=None) if self._described else message)
+            )
         elif isinstance(message, Inspection):
             if (answer := self._inspections.get(message.id)) and not answer.done():
                 answer.set_result(bounded_inspection(message))
-        elif not isinstance(message, ChangeKey) or not self._reported:
+        elif not isinstance(message, Question) or not self._reported:
             raise ProtocolError(f"a host may not send {type(message).__name__} now")
+        elif isinstance(message, AskTimer):
+            self.tell(TimerAnswer(id=message.id, schedule_status=self._schedule_status(message)))
+        elif isinstance(message, AskDrain):
+            self.tell(DrainAnswer(id=message.id, status=self._drain_status(message)))
         elif self._key_changes >= MAX_KEY_CHANGES:
             self.tell(KeyChanged(id=message.id, error="Too many key changes at once. Try again."))
         else:
@@ -121,19 +144,30 @@ class Host:
             had_app = report.revision or (member.report and member.report.phase not in _EMPTY)
             if report.phase in _EMPTY and had_app:
                 member.restarts += 1
-        if report.phase == "draining" and not self._released:
-            self._released = True
+        if report.phase == "draining":
             member.leave()
-            self.tell(Released())
-        if report.info is not None and not self._described:
-            # Once only, since each new description is stored and restarts the app's watches.
+        if report.info is not None:
             self._described, member.info = True, report.info
         member.hear(report)
+
+    def _schedule_status(self, question: AskTimer) -> dict[str, str] | None:
+        app = self._app_of(self._member)
+        timer = app.timers.timers.get(question.function) if app else None
+        return timer.schedule_status() if timer else None
+
+    def _drain_status(self, question: AskDrain) -> DrainStatus | None:
+        if (app := self._app_of(self._member)) is None:
+            return None
+        if question.resume:
+            app.drains.resume(self._context.now())
+        return app.drains.status(self._context.now())
 
     async def _answer(self, change: ChangeKey) -> None:
         error = ""
         try:
-            await self._change_key(self._member, change.name, change.value)
+            if (app := self._app_of(self._member)) is None:
+                raise Problem("NoApp", "This instance has no app.")
+            await app.keyring.change(change.name, change.value)
         except Problem as problem:
             error = problem.message
         except Exception as other:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from funcyard_core.controller.budget import CpuBudget
 from funcyard_core.controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
 from funcyard_core.controller.driver import Instance, Problem, Shape
 from funcyard_core.controller.snapshot import InstancePhase
@@ -51,6 +52,9 @@ class Member:
         self.host: Host | None = None
         self.report: HostReport | None = None  # the last one, on any connection
         self.info: AppInfo | None = None
+        self.load_errors: dict[str, str] = {}  # by function that its revision has and it lacks
+        self.package_seen: str | None = None  # the version of its package, once that is checked
+        self.cpu_budget = CpuBudget()  # for reading its host's messages, on any connection
         self.since_s = context.now()  # when it was made, found or given to its app
         self.ready_s = math.inf  # when it was first ready
         self.assigned = False  # by this controller
@@ -70,7 +74,7 @@ class Member:
         self._heard_s = self.since_s
         self._heard_from: Host | None = None
         self.observe(instance)
-        self._seen = False  # by the driver
+        self.observed: bool = self.inherited  # the driver has shown it
 
     @property
     def ready(self) -> bool:
@@ -86,6 +90,21 @@ class Member:
     def takes_work(self) -> bool:
         """One that was told to leave does, until the signal reaches its host."""
         return self.host is not None and self.report is not None and self.report.phase == "ready"
+
+    @property
+    def paused(self) -> bool:
+        """The admin API has stopped its listeners."""
+        return self.report is not None and self.report.drain is not None
+
+    @property
+    def function_errors(self) -> dict[str, str]:
+        later = self.report.reload_errors if self.report else {}
+        return self.load_errors | later if later else self.load_errors
+
+    def can_run(self, function: str) -> bool:
+        if not self.ready or self.paused or function in self.load_errors:
+            return False
+        return self.report is not None and function not in self.report.reload_errors
 
     @property
     def event_calls(self) -> int:
@@ -126,7 +145,7 @@ class Member:
 
     def observe(self, seen: Instance) -> None:
         # The driver's view may be older than what we did.
-        mine, self._seen = self.instance, True
+        mine, self.observed = self.instance, True
         if mine.app is not None:
             self._recorded |= seen.app == mine.app
             seen = replace(seen, app=mine.app, app_uid=mine.app_uid, revision=mine.revision)
@@ -286,7 +305,7 @@ class Member:
         instance, doubted = self.instance, self._doubt is not None
         try:
             # An attempt that lost its answer worked. Another could make a second of this name.
-            if not self._seen:
+            if not self.observed:
                 await self._context.driver.create_instance(instance, shape)
                 self._recorded |= instance.app is not None
         except Problem as problem:

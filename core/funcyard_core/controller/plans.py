@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from funcyard_core.controller.context import Context, Setback
-from funcyard_core.controller.driver import Instance, Plan, Problem, Shape
+from funcyard_core.controller.driver import App, Instance, Plan, Problem, Revision, Shape
 from funcyard_core.controller.member import Member, new_name
 from funcyard_core.controller.revisions import Release, instance_spec
 from funcyard_core.controller.steering import Steering
@@ -109,7 +109,8 @@ class PlanState:
             app.act()
             (self._waiting.add if app.to_start else self._waiting.discard)(app.state.key)
         acting |= dict.fromkeys(self._start_instances())
-        if settled:
+        # Until every app has been assessed, it is not known which placeholders the plan needs.
+        if settled and len(self._entries) == len(self.apps):
             self._keep_placeholders()
         return list(acting)
 
@@ -160,7 +161,7 @@ class PlanState:
             member.adopt(app.name, app.uid, release.id)
             self._adopted(member)
         elif self._room():
-            self._create(release.shape, release.fingerprint, app.name, app.uid, release.id)
+            self._create(release.shape, release.fingerprint, app, release.revision)
         else:
             return False
         if release.fingerprint in self._pools:
@@ -175,18 +176,18 @@ class PlanState:
         self,
         shape: Shape,
         fingerprint: str,
-        app: str | None = None,
-        app_uid: str = "",
-        revision: str | None = None,
+        app: App | None = None,
+        revision: Revision | None = None,
     ) -> None:
         instance = Instance(
             namespace=self.namespace,
-            name=new_name(app or self.name),
+            name=new_name(app.name if app else self.name),
             plan=self.name,
             shape=fingerprint,
-            app=app,
-            app_uid=app_uid,
-            revision=revision,
+            app=app.name if app else None,
+            app_uid=app.uid if app else "",
+            revision=revision.id if revision else None,
+            image_id=revision.pin if revision and shape.image else "",
             created_s=self._context.wall(),
         )
         self._enlist(instance, shape)

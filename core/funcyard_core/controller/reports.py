@@ -8,29 +8,28 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from funcyard_core.wire.control import LATENCY_BUCKETS_S, AppInfo, HostReport, Inspection
+from funcyard_core.wire.control import (
+    LATENCY_BUCKETS_S,
+    AppInfo,
+    DrainStatus,
+    HostReport,
+    Inspection,
+    clip,
+    clip_errors,
+)
 
 MAX_FUNCTIONS = 1000
 MAX_INFO_BYTES = 384 << 10  # it is stored with the revision, twice over, in one Secret
 MAX_DEPTH = 64
 MAX_NAME = 128
-MAX_TEXT = 2000
 MAX_CALLS = 1_000_000
 
 T = TypeVar("T")
 
 
-def clip(text: str, limit: int = MAX_TEXT) -> str:
-    """Short enough for a condition, and harmless in a terminal."""
-    if len(text) > limit:
-        # A traceback names its cause at the end.
-        text = f"{text[: limit // 2]} … {text[-(limit // 2 - 3) :]}"
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", text)
-
-
 def bounded_report(report: HostReport) -> HostReport:
-    if report.info is not None and (excess := _excess(report.info)):
-        return HostReport(phase="failed", reason="BadConfiguration", error=excess)
+    if report.info is not None and (error := excess(report.info)):
+        return HostReport(phase="failed", reason="BadConfiguration", error=error)
     return replace(
         report,
         app="",
@@ -45,6 +44,13 @@ def bounded_report(report: HostReport) -> HostReport:
             name: clip(text, 500) for name, text in _by_function(report.trigger_errors).items()
         },
         worker_error=clip(report.worker_error, 500),
+        package_digest=re.sub(r"\W", "", report.package_digest[:64]),
+        reload_errors=clip_errors(_by_function(report.reload_errors)),
+        drain=report.drain
+        and DrainStatus(
+            state=report.drain.state[:16],
+            outstanding_invocations=_calls(report.drain.outstanding_invocations),
+        ),
     )
 
 
@@ -60,7 +66,8 @@ def bounded_inspection(inspection: Inspection) -> Inspection:
     )
 
 
-def _excess(info: AppInfo) -> str:
+def excess(info: AppInfo) -> str:
+    """Why the app is too large for the controller to keep, if it is."""
     if len(info.functions) > MAX_FUNCTIONS:
         return f"The app has more than {MAX_FUNCTIONS} functions. Split it into several apps."
     level: list[object] = [info.extensions, *(function.trigger for function in info.functions)]

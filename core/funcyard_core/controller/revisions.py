@@ -1,5 +1,6 @@
 """An app's revisions: the one that serves, the one that is to, and the one before."""
 
+import contextlib
 import secrets
 from typing import Any
 
@@ -8,12 +9,15 @@ import msgspec
 from funcyard_core.config import Settings, integer
 from funcyard_core.controller.context import Context, Setback
 from funcyard_core.controller.driver import REVISION_FIELDS, App, Problem, Revision, Shape
-from funcyard_core.controller.reports import clip
+from funcyard_core.controller.reports import excess
 from funcyard_core.errors import AppConfigError
+from funcyard_core.redaction import Redactor
 from funcyard_core.resources import FunctionAppSpec, FunctionPlanSpec, FunctionStatus, PodOptions
-from funcyard_core.wire.control import MAX_BODY_BYTES, AppInfo, Assign, FunctionInfo, Package
+from funcyard_core.wire.control import MAX_BODY_BYTES, AppInfo, Assign, FunctionInfo, Package, clip
 
 MAX_WORKERS = 10
+_REDACTED_CHARS = 32 << 10  # of settings: about 30 ms of the leader's time
+_ABSENT = "The app registered it when this revision first loaded, but not now. See the app's logs."
 HTTP, TIMER, WARMUP = "httptrigger", "timertrigger", "warmuptrigger"
 
 
@@ -42,6 +46,11 @@ class Release:
         self.shape: Shape | None = None
         self.fingerprint = ""
         self.unfit: Problem | None = None
+        package = revision.spec.package
+        self.may_change = bool(
+            package.image or package.path or (package.url and not package.sha256)
+        )
+        self.stale = False  # its pinned package is no longer to be had
         self._describe(msgspec.convert(revision.info or {}, AppInfo))
 
     def _number(self, name: str, default: int, highest: int) -> int:
@@ -50,27 +59,62 @@ class Release:
         except AppConfigError as error:
             raise Problem("BadConfiguration", str(error)) from None
 
-    def set_info(self, info: AppInfo) -> None:
-        self.revision = self.revision.model_copy(update={"info": msgspec.to_builtins(info)})
-        self._describe(info)
+    def learn(self, info: AppInfo) -> dict[str, str]:
+        """Take in a host's description. Returns the errors of the functions that it lacks.
+
+        A revision's code and settings are fixed, so a function that has loaded before is kept as
+        it was then: what stops it now is outside the app, and may pass.
+        """
+        found = {function.name: function for function in info.functions}
+        kept = {f.name: f for f in self.runnable if f.name not in found or found[f.name].error}
+        merged = AppInfo(functions=list((found | kept).values()), extensions=info.extensions)
+        merged = info if kept and excess(merged) else merged
+        if {f.name: f for f in merged.functions} != {f.name: f for f in self.info.functions} or (
+            self.revision.info is None or merged.extensions != self.info.extensions
+        ):
+            self.revision = self.revision.model_copy(update={"info": msgspec.to_builtins(merged)})
+            self._describe(merged)
+        errors = {name: found[name].error if name in found else _ABSENT for name in self.loadable}
+        return {name: self.redact(error) for name, error in errors.items() if error}
 
     def _describe(self, info: AppInfo) -> None:
         self.info = info
+        # Hosts redact what they say, but an older one, or what it left stored, may not have.
+        # A Redactor takes memory from its first use, so only faults go through it.
+        self.redact = redact = Redactor(self.revision.settings, budget_chars=_REDACTED_CHARS)
+        redact.add_document([info.extensions, *(f.trigger for f in info.functions)])
         self.runnable = [f for f in info.functions if not f.disabled and not f.error]
+        self.loadable = {
+            f.name: f for f in info.functions if not f.disabled and (f.may_recover or not f.error)
+        }
+        self.event_functions = [
+            f for f in self.runnable if trigger_type(f) not in (HTTP, TIMER, WARMUP)
+        ]
         self.http_functions = [f.name for f in info.functions if trigger_type(f) == HTTP]
         self.broken = {f.name: f.error for f in info.functions if f.error and not f.disabled}
         self.statuses = [
             FunctionStatus(
                 name=f.name,
-                trigger=clip(str(f.trigger.get("type", "")), 64),
-                route=f.route or None,
+                trigger=clip((redact if f.error else str)(str(f.trigger.get("type", ""))), 64),
+                route=self._shown_route(f) or None,
                 methods=f.methods,
                 auth_level=f.auth_level or None,
                 disabled=f.disabled,
-                error=f.error or None,
+                error=redact(f.error) or None,
             )
             for f in info.functions
         ]
+
+    def _shown_route(self, function: FunctionInfo) -> str:
+        """Whoever may view the app reads its status, so a value from a Secret stays a %NAME%."""
+        written = str(function.trigger.get("route") or "").strip("/")
+        if not function.route or "%" not in written or not self.revision.spec.settings_from:
+            return function.route
+        with contextlib.suppress(AppConfigError):
+            own = self.settings.resolve(written).strip("/")
+            if own and function.route.endswith(own):
+                return clip(function.route.removesuffix(own) + written, 500)
+        return clip(f"/{written}", 500)
 
     def fit(self, context: Context, namespace: str, plan: FunctionPlanSpec) -> None:
         spec = self.revision.spec
@@ -100,6 +144,7 @@ class Release:
             sha256=(source.sha256 or "").lower(),
             files=source.files or {},
             path=source.path or "",
+            pin="" if source.image else self.revision.pin,
         )
         if source.stored:
             digest = source.stored.lower()
@@ -119,9 +164,18 @@ class Release:
         )
 
 
+def _open_stored(app: App) -> list[Release]:
+    """Whoever may edit the namespace's Secrets chooses these, so they are checked like reports."""
+    try:
+        infos = (msgspec.convert(each.info or {}, AppInfo) for each in app.revisions[:2])
+        return [] if any(map(excess, infos)) else list(map(Release, app.revisions[:2]))
+    except (msgspec.ValidationError, Problem):
+        return []  # the spec then makes a new first revision
+
+
 class Revisions:
     def __init__(self, app: App) -> None:
-        stored = [Release(revision) for revision in app.revisions[:2]]
+        stored = _open_stored(app)
         self.serving = stored[0] if stored else None
         self.previous = stored[1] if len(stored) > 1 else None
         self.candidate: Release | None = None  # the newest, until an instance has loaded it
@@ -144,6 +198,12 @@ class Revisions:
         known = (self.serving, self.candidate, self.previous)
         return next((release for release in known if release and release.id == revision), None)
 
+    def redact(self, text: str) -> str:
+        """For all text about the app that reaches a condition, an event or the snapshot."""
+        for release in filter(None, (self.serving, self.candidate, self.previous)):
+            text = release.redact(text)
+        return text
+
     def set_app(self, app: App) -> None:
         self.problem = app.problem
         if app.problem is not None:
@@ -151,12 +211,17 @@ class Revisions:
             return
         fields = {name: getattr(app.spec, name) for name in REVISION_FIELDS}
         spec, settings = FunctionAppSpec.model_construct(**fields), dict(app.settings)
-        for release in (self.serving, self.candidate, self.previous):
-            if release is not None:
-                known = release.revision
-                if (known.spec, known.settings, known.edition) == (spec, settings, app.edition):
-                    self.candidate = None if release is self.serving else release
-                    return
+        replaced = False
+        for release in filter(None, (self.serving, self.candidate, self.previous)):
+            known = release.revision
+            if (known.spec, known.settings, known.edition) != (spec, settings, app.edition):
+                continue
+            if release is self.previous and replaced:
+                break  # it has an older version of the same package
+            if not release.stale:
+                self.candidate = None if release is self.serving else release
+                return
+            replaced = True
         # The id is on every pod's label, so it is not a digest of settings that hold passwords.
         revision = Revision(
             id=secrets.token_hex(5), spec=spec, settings=settings, edition=app.edition

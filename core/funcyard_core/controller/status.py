@@ -115,6 +115,7 @@ class AppReporter:
             self.findings,
             held,
             timers,
+            state.recovery.errors,
             len(live),
             sum(member.ready for member in live),
             state.revisions.to_store,
@@ -132,11 +133,16 @@ class AppReporter:
             self._limit, self._limited_s = limited, now_s
         elif now_s - self._limited_s > LIMITED_FOR_S:
             self._limit = None
-        self.findings = [
+        findings = [
             conditions.ready(app, self._hostnames[1], self._unstored),
             conditions.functions_healthy(app),
             conditions.instances_healthy(app),
             self._limit or Finding("ScalingLimited", "False", "WithinLimits"),
+        ]
+        redact = app.state.revisions.redact
+        self.findings = [
+            each._replace(message=redact(each.message)) if each.status == "False" else each
+            for each in findings
         ]
 
     async def _write(self) -> None:
@@ -189,7 +195,7 @@ class AppReporter:
             revision=serving and serving.id,
             previous_revision=previous and previous.id,
             stored_packages=sorted({digest.lower() for digest in stored if digest}),
-            functions=serving.statuses if serving else [],
+            functions=state.function_statuses,
             timers=state.timers.statuses,
         )
 

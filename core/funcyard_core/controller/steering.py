@@ -14,8 +14,14 @@ from funcyard_core.scaling.sharing import REST_S, TURN_S, Claim, Turn
 
 START_TURN_S = 120  # an instance that takes longer to start may lose its place to another app
 PATIENCE_S = 600  # for running events, before a rollout takes an app's only instance
+RETRY_REST_S = 60  # before a new try at a function takes the place of an instance that serves
 MAX_UPGRADES = 3
 UPGRADE_S = 300  # one that takes longer no longer holds up the others
+
+_OUTDATED = "replacing outdated instances"
+_RETRY = "trying again to load broken functions"
+_RECOVERED = "replacing instances that lack a function which now loads"
+_DRAINED = "replacing an instance that the admin API drained"
 
 
 class Upgrades:
@@ -58,12 +64,14 @@ class Steering:
         self.claim: Claim | None = None
         self.granted = 0
         self.to_start: list[Release] = []  # as the plan finds room, last first
+        self.retrying = False  # a new instance is only to see whether broken functions now load
         self._context = context
         self._upgrades = upgrades
         self._scaler = Scaler()
         self._loaded_s = -math.inf
         self._seats: list[Seat] = []
         self._trials: list[Member] = []  # of a new revision, beside the one that serves
+        self._why_outdated: dict[str, str] = {}  # by instance
         self._target = 0  # instances of the main revision
         self._startable = 0
         self._insists = False  # on trying the new revision, even in place of a serving instance
@@ -91,8 +99,13 @@ class Steering:
         self._startable = self._may_start(main, starting=len(current) - ready, now_s=now_s)
         # Only an instance can say what a new app's functions are, or that a failure has passed.
         proving = runs and main is not None and not ready
-        proving = proving and (
-            main is state.revisions.candidate or bool(main and main.setback.failures)
+        failed, retry = bool(main and main.setback.failures), state.recovery.is_due(now_s)
+        proving = proving and (main is state.revisions.candidate or failed or retry)
+        self.retrying = (
+            retry
+            and not failed
+            and set(self._why_outdated.values()) <= {_RETRY}
+            and sum(seat.ready for seat in self._seats) >= want.wanted
         )
         self._target = max(want.wanted, proving)
 
@@ -124,7 +137,7 @@ class Steering:
             self._seats,
             wanted=self._target,
             room=self.granted - trying,
-            make_way=bool(self._startable) and not self._must_wait(),
+            make_way=bool(self._startable) and not (self._must_wait() or self._retry_waits()),
         )
         self.to_start = []
         if revisions.main is not None:
@@ -143,8 +156,8 @@ class Steering:
         reason = self.want.reason
         if revisions.candidate in releases and (revisions.serving or not self.want.wanted):
             reason = f"loading revision {revisions.candidate and revisions.candidate.id}"
-        elif any(seat.outdated for seat in self._seats):
-            reason = "replacing outdated instances"
+        elif self._why_outdated or self.retrying:
+            reason = next(iter(self._why_outdated.values()), _RETRY)
         elif not self.want.wanted:
             reason = "trying again after a failed start"
         self.journal.decide(self._context.wall(), after - len(releases), after, reason)
@@ -152,7 +165,7 @@ class Steering:
     def _sort_members(self, now_s: float) -> None:
         state = self.state
         main, candidate = state.revisions.main, state.revisions.candidate
-        self._seats, self._trials, upgrading = [], [], False
+        self._seats, self._trials, self._why_outdated, upgrading = [], [], {}, False
         for member in state.live:
             instance = member.instance
             if candidate and candidate is not main and instance.revision == candidate.id:
@@ -162,19 +175,40 @@ class Steering:
             if not outdated and main and main.shape and instance.shape != main.fingerprint:
                 upgrading = True
                 outdated = self._context.settled and self._upgrades.permits(state.key, now_s)
+            if why := _OUTDATED if outdated else self._why_replace(member, now_s):
+                self._why_outdated[member.name] = why
             self._seats.append(
                 Seat(
                     name=member.name,
                     ready=member.ready or (outdated and member.unheard),
-                    outdated=outdated,
+                    outdated=bool(why),
                     event_calls=member.event_calls,
                     http_calls=member.http_calls,
                     created_s=instance.created_s,
-                    stuck=member.problem is not None,
+                    stuck=bool(member.problem or member.paused or member.function_errors),
                 )
             )
         if not upgrading:
             self._upgrades.finish(state.key)
+
+    def _why_replace(self, member: Member, now_s: float) -> str:
+        """For an instance of the right revision and shape that does not do all its work."""
+        state = self.state
+        if not member.ready:
+            return ""
+        if member.name in state.drains.to_replace:
+            return _DRAINED
+        if state.recovery.is_bettered(member):
+            return _RECOVERED
+        return _RETRY if state.recovery.is_retried(member, now_s) else ""
+
+    def _retry_waits(self) -> bool:
+        """In a full plan, each try costs the healthy functions an instance for a while."""
+        now_s, members = self._context.now(), self.state.members
+        return bool(self._why_outdated) and all(
+            why == _RETRY and name in members and now_s - members[name].ready_s < RETRY_REST_S
+            for name, why in self._why_outdated.items()
+        )
 
     def _decide(self, now_s: float) -> Want:
         state = self.state
@@ -251,8 +285,8 @@ class Steering:
 
     def _why_stop(self, stop: list[str]) -> str:
         claim = self.claim or Claim(0, 0)
-        if any(seat.outdated and seat.name in stop for seat in self._seats) and self._target:
-            return "replacing outdated instances"
+        if self._target and (why := next(filter(None, map(self._why_outdated.get, stop)), "")):
+            return why
         if self.granted >= claim.wanted:
             return self.want.reason
         if self._insists and self.granted:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
@@ -54,13 +54,13 @@ def app_view(
                 backlog=watches[function.name].backlog if function.name in watches else None,
                 next_tick_s=dues.get(function.name),
             )
-            for function in (serving.statuses if serving else ())
+            for function in state.function_statuses
         ],
         requests=app.load.requests if demand_known or app.load.requests else None,
         backlog=sum(backlog.events for backlog in app.load.backlogs),
         wanted=app.claim.wanted if app.claim else 0,
         granted=app.granted,
-        instances=_instances(state.members.values(), inspections),
+        instances=_instances(state.members.values(), inspections, revisions.redact),
         history=list(app.journal.history),
         decisions=list(app.journal.decisions),
     )
@@ -80,7 +80,7 @@ def plan_view(plan: PlanState, inspections: Mapping[str, Inspection | None]) -> 
         instances=len(plan.members),
         apps=len(plan.apps),
         conditions=_conditions(conditions.of_plan(plan)),
-        placeholders=_instances(unassigned, inspections),
+        placeholders=_instances(unassigned, inspections, str),
     )
 
 
@@ -89,7 +89,9 @@ def _conditions(findings: Sequence[Finding]) -> list[ConditionView]:
 
 
 def _instances(
-    members: Iterable[Member], inspections: Mapping[str, Inspection | None]
+    members: Iterable[Member],
+    inspections: Mapping[str, Inspection | None],
+    redact: Callable[[str], str],
 ) -> list[InstanceView]:
     views = []
     for member in members:
@@ -103,7 +105,7 @@ def _instances(
                 created_s=member.instance.created_s,
                 http_calls=member.http_calls,
                 event_calls=member.event_calls,
-                problem=member.problem.message if member.problem else trouble,
+                problem=redact(member.problem.message if member.problem else trouble),
                 processes=inspection.processes if inspection else [],
                 functions=inspection.functions if inspection else {},
             )

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 from funcyard_core.controller.context import Context, backoff_s, describe, log
 from funcyard_core.controller.driver import App
-from funcyard_core.controller.reports import clip
-from funcyard_core.controller.revisions import HTTP, TIMER, WARMUP, Release, trigger_type
+from funcyard_core.controller.revisions import Release, trigger_type
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.sources import registry
 from funcyard_core.sources.base import SourceContext, Trigger
-from funcyard_core.wire.control import FunctionInfo
+from funcyard_core.wire.control import FunctionInfo, clip
 
 POLL_S = 1.25  # leaves a placeholder time to load the app within 2 s of a message
 BEAT_S = POLL_S / 5  # polls keep to this beat, since a process pays for each time that it wakes
@@ -41,7 +40,7 @@ class Watcher:
         self, context: Context, app: App, release: Release, changed: Callable[[], None]
     ) -> None:
         # A function that is disabled, broken or unsupported runs nowhere, so it has no demand.
-        functions = [f for f in release.runnable if trigger_type(f) not in (HTTP, TIMER, WARMUP)]
+        functions = release.event_functions
         self.watches = {function.name: Watch() for function in functions}
         self._changed = changed
         self._asked_s: dict[str, float] = {}  # by function, while a poll is under way

@@ -5,6 +5,7 @@ are whole states rather than changes, so a new controller needs no history. An u
 versions, so a new field has a default.
 """
 
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -13,6 +14,22 @@ from msgspec import Struct
 SILENCE_S = 10
 REPORT_INTERVAL_S = 0.5
 MAX_BODY_BYTES = 100 << 20
+MAX_TEXT = 2000
+_MAX_ERRORS_CHARS = 100_000
+
+
+def clip(text: str, limit: int = MAX_TEXT) -> str:
+    """Short enough for a condition, and harmless in a terminal."""
+    if len(text) > limit:
+        # A traceback names its cause at the end.
+        text = f"{text[: limit // 2]} … {text[-(limit // 2 - 3) :]}"
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", text)
+
+
+def clip_errors(errors: dict[str, str]) -> dict[str, str]:
+    """Errors by function, short enough for one report even if a thousand functions fail."""
+    limit = max(20, min(1000, _MAX_ERRORS_CHARS // (len(errors) or 1)))
+    return {name: clip(error, limit) for name, error in errors.items()}
 
 
 class Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
@@ -31,6 +48,7 @@ class Package(Record):
     stored: bool = False  # the URL is the package store's, which wants the host's token
     files: dict[str, str] = {}
     path: str = ""  # a folder or a zip, in a local run
+    pin: str = ""  # the package_digest that this revision first loaded; no other zip may run
 
 
 class FunctionInfo(Record):
@@ -43,6 +61,8 @@ class FunctionInfo(Record):
     auth_level: str = ""
     disabled: bool = False
     error: str = ""
+    # The error came from loading the function's code, so it may pass: a database may come back.
+    may_recover: bool = False
 
 
 class AppInfo(Record):
@@ -55,6 +75,13 @@ class AppInfo(Record):
 class TickState(Record):
     scheduled_s: float  # of the last Tick that this host took
     running: bool
+
+
+class DrainStatus(Record):
+    """As the admin API's drain/status gives it."""
+
+    state: str  # Disabled, InProgress or Completed
+    outstanding_invocations: int
 
 
 class HostHello(Message):
@@ -76,8 +103,8 @@ class HostReport(Message):
     # "starting" or "placeholder", to be sent Assign again. It refuses any other app.
     app: str = ""
     revision: str = ""
-    # When failed: BadPackage, BadConfiguration, ImportError, DependenciesMissing, FunctionsBroken
-    # or WorkerFailed. It stays failed.
+    # When failed: BadPackage, PackageChanged, BadConfiguration, ImportError, DependenciesMissing,
+    # FunctionsBroken, StillBroken or WorkerFailed. It stays failed.
     reason: str = ""
     error: str = ""
     info: AppInfo | None = None  # only in a connection's first report after loading
@@ -86,6 +113,10 @@ class HostReport(Message):
     ticks: dict[str, TickState] = {}
     trigger_errors: dict[str, str] = {}  # by function: its listener cannot reach its source
     worker_error: str = ""  # a worker keeps crashing
+    package_digest: str = ""  # of the files in a zip that has no sha256, once it is fetched
+    # By function: a worker that restarted could not load it. This host never runs it again.
+    reload_errors: dict[str, str] = {}
+    drain: DrainStatus | None = None  # while the admin API has stopped its listeners
 
 
 class Assign(Message):
@@ -100,8 +131,11 @@ class Assign(Message):
     enforce_keys: bool = True
     cors_origins: list[str] = []
     cors_credentials: bool = False
-    # These work in the serving revision. If one is present but broken, the host fails.
+    # For a new revision: these work in the serving one. If one is present but broken, the host
+    # fails.
     must_load: list[str] = []
+    # This instance is only a new try at these functions. Unless one loads, it fails: StillBroken.
+    must_recover: list[str] = []
     warmup: bool = True
 
 
@@ -118,7 +152,7 @@ class Tick(Message):
 
 
 class Released(Message):
-    """Answers a report of "draining": no Tick follows, so the host may exit."""
+    """Answers "draining": no Tick follows, and the end of each is stored. The host may exit."""
 
 
 class ChangeKey(Message):
@@ -132,6 +166,38 @@ class ChangeKey(Message):
 class KeyChanged(Message):
     id: int
     error: str = ""
+
+
+class AskTimer(Message):
+    """For a timer that the admin API runs."""
+
+    id: int
+    function: str
+
+
+class TimerAnswer(Message):
+    id: int
+    schedule_status: dict[str, str] | None = None
+
+
+class AskDrain(Message):
+    """How far the app's drained instances are. With `resume`, they are first sent Resume."""
+
+    id: int
+    resume: bool = False
+
+
+class DrainAnswer(Message):
+    id: int
+    status: DrainStatus | None = None
+
+
+class Resume(Message):
+    """Listen again. Only a host that reports `drain` is sent this."""
+
+
+Question = ChangeKey | AskTimer | AskDrain
+Answer = KeyChanged | TimerAnswer | DrainAnswer
 
 
 class Inspect(Message):
@@ -209,11 +275,15 @@ class Route(Record):
 class Routes(Message):
     routes: list[Route]
     removed: list[str] = []
-    complete: bool = False  # these are all the routes; the first message always is
+    complete: bool = False  # these are all the routes
+    # A connection begins with all routes: in one complete message or, if they do not fit, in
+    # parts. All parts but the last have `more`. None is `complete`, since a FrontEnd that does
+    # not know of parts would drop every route of the others.
+    more: bool = False
 
 
 to_controller = msgspec.json.Decoder(
-    HostHello | HostReport | ChangeKey | Inspection | FrontEndHello | Demand
+    HostHello | HostReport | Question | Inspection | FrontEndHello | Demand
 )
-to_host = msgspec.json.Decoder(Assign | SetKeys | Tick | Released | KeyChanged | Inspect)
+to_host = msgspec.json.Decoder(Assign | SetKeys | Tick | Released | Resume | Answer | Inspect)
 to_frontend = msgspec.json.Decoder(Routes)
