@@ -1,9 +1,10 @@
 """Messages on their way to the host. `funcyard_core.wire.worker` defines them."""
 
+import contextlib
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from time import sleep  # the real one, even if gevent patches the module later
 from typing import Any
 
 Headers = tuple[tuple[str, str], ...]
@@ -26,7 +27,9 @@ class Outbox(ABC):
         self._writing = False
         self._lines = 0
         self._characters = 0
-        self._logged = threading.Event()
+        # Released when a line is logged. An Event makes a lock for each wait, which gevent patches.
+        self._logged = threading.Lock()
+        self._logged.acquire()
         threading.Thread(target=self._flush_logs, name="funcyard-logs", daemon=True).start()
 
     @abstractmethod
@@ -51,7 +54,8 @@ class Outbox(ABC):
         if self._characters > _MAX_UNSENT_LOG_CHARACTERS:
             self.drain()
         elif self._lines <= _PROMPT_LINES:
-            self._logged.set()
+            with contextlib.suppress(RuntimeError):  # it is released already
+                self._logged.release()
             self.flush()
 
     def flush(self) -> None:
@@ -75,8 +79,8 @@ class Outbox(ABC):
         self.flush()
 
     def _flush_logs(self) -> None:
-        while self._logged.wait():
-            time.sleep(_LOG_PERIOD_S)
-            self._logged.clear()
+        while self._logged.acquire():
+            sleep(_LOG_PERIOD_S)
+            self._logged.acquire(blocking=False)
             self._lines = 0
             self.flush()

@@ -6,6 +6,7 @@ as soon as that call blocks, sends the results and takes over the batch. So a ba
 wake-ups instead of two a call, and yet no call waits for one that blocks.
 """
 
+import _thread
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +15,13 @@ from funcyard_worker.call import Call
 from funcyard_worker.outbox import Outbox
 
 _IDLE_S = 60
+# gevent and eventlet replace these, as the app loads, with greenlets and their locks. A greenlet
+# would never run here, since the thread that started it waits in the event loop.
+_start_thread, _new_lock = _thread.start_new_thread, _thread.allocate_lock
+
+
+def threads_are_patched() -> bool:
+    return _thread.start_new_thread is not _start_thread
 
 
 class Pool:
@@ -41,7 +49,10 @@ class Pool:
             self._waking = True
             self._threads += 1
         try:
-            threading.Thread(target=self._work, name="funcyard-call", daemon=True).start()
+            if threads_are_patched():
+                _start_thread(self._work, ())
+            else:  # debuggers and profilers see only threads that are started this way
+                threading.Thread(target=self._work, name="funcyard-call", daemon=True).start()
         except RuntimeError:  # the system's limit on threads: make do with those that we have
             with self._lock:
                 self._waking = False
@@ -51,7 +62,7 @@ class Pool:
 
     def _work(self) -> None:
         waiting, unsent, flush = self.waiting, self._outbox.unsent, self._outbox.flush
-        alarm = threading.Lock()
+        alarm = _new_lock()
         alarm.acquire()
         self._waking = False
         while True:
