@@ -20,7 +20,7 @@ class ByteBudget:
 
     def claim(self, beside: "Claim | None" = None) -> "Claim":
         """An empty claim. A call that has one already passes it, and they count as equally old."""
-        return Claim(self, beside.age if beside else next(self._ages))
+        return Claim(self, beside)
 
     def _grant(self) -> None:
         claims = self._claims
@@ -46,17 +46,20 @@ class ByteBudget:
 class Claim:
     """One call's part of a budget."""
 
-    def __init__(self, budget: ByteBudget, age: int) -> None:
-        self.age = age
+    def __init__(self, budget: ByteBudget, beside: "Claim | None") -> None:
+        self.age = 0  # counted from its first request
         self.held_bytes = 0
         self.spare_bytes = 0
         self.requests: list[tuple[int, asyncio.Future[None]]] = []
         self._budget = budget
+        self._beside = beside
 
     async def take(self, size_bytes: int) -> None:
         """Wait until this many more bytes may be held. Call `release` even if it is cancelled."""
         granted = asyncio.get_running_loop().create_future()
         if not self.requests:
+            beside = self._beside
+            self.age = beside.age if beside and beside.requests else next(self._budget._ages)
             self._budget._claims.append(self)
         self.requests.append((size_bytes, granted))
         self._budget._grant()

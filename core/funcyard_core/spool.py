@@ -23,16 +23,20 @@ directory = Path(tempfile.gettempdir())
 budget = ByteBudget(256 << 20)
 
 
+def empty_folder(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def configure(folder: Path, budget_bytes: int) -> None:
     """Call once as the host starts. Files that an earlier host left in the folder are deleted."""
     global directory
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    directory, budget.capacity_bytes = folder, budget_bytes
+    directory, budget.capacity_bytes = empty_folder(folder), budget_bytes
 
 
 class Files:
-    """The files of one event, or of one attempt's inputs, and their part of the budget.
+    """The files of one event, or one attempt's inputs or outputs, and their part of the budget.
 
     Inside `with`, they are `current`, and a call that starts there counts as the same claimant.
     """
@@ -46,6 +50,13 @@ class Files:
         os.close(descriptor)
         self._paths.append(path)
         return path
+
+    def adopt(self, path: str) -> str:
+        """Take over a file that a worker wrote. Its new path outlasts that worker's restart."""
+        if not Path(path).resolve().is_relative_to(directory.resolve()):
+            raise ValueError("The worker named a file outside the spool.")
+        os.replace(path, adopted := self.new_path())
+        return adopted
 
     def close(self) -> None:
         while self._paths:
@@ -62,3 +73,9 @@ class Files:
 
 
 current: ContextVar[Files | None] = ContextVar("spool_files", default=None)
+
+
+def current_files() -> Files:
+    files = current.get()
+    assert files is not None, "a large value is read outside `with Files()`"
+    return files

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from funcyard_core.errors import AppConfigError, SourceUnavailable
+from funcyard_core import spool
+from funcyard_core.redaction import redact
 from funcyard_core.service import spawn
 from funcyard_core.tracing import Tracing
 from funcyard_core.values import Value
@@ -23,6 +22,7 @@ from funcyard_core.wire.control import LATENCY_BUCKETS_S
 from funcyard_host import expressions
 from funcyard_host.function import Function
 from funcyard_host.logs import DEBUG, ERROR, FunctionLogs
+from funcyard_host.outputs import first_error, write_outputs
 from funcyard_host.pool import Pool
 from funcyard_host.worker import Worker
 
@@ -51,6 +51,8 @@ class Call:
     retry_count = 0
     retry_error = ""
     inputs: list[tuple[str, Value]] = []
+    event_files: spool.Files | None = None  # the trigger's, which outlast the call
+    input_files: spool.Files | None = None  # this attempt's
     worker: Worker | None = None
     span: "Span | None" = None
     success_level = DEBUG
@@ -58,6 +60,8 @@ class Call:
     def __init__(self, runtime: Runtime, function: Function) -> None:
         self.runtime = runtime
         self.function = function
+        if function.inputs:
+            self.event_files = spool.current.get()
 
     def send_to(self, worker: Worker) -> None:
         raise NotImplementedError
@@ -97,7 +101,8 @@ class Call:
             self.runtime.pool.dispatch(self.send_to)
 
     def invocation(self, values: list[tuple[str, Value]]) -> tuple[wire.Invocation, bytes]:
-        slots, blob = wire.pack(values + self.inputs)
+        values = values + self.inputs
+        slots, blob = wire.pack(values)
         retry = self.function.spec.retry
         trace = self.trace_headers()
         invocation = wire.Invocation(
@@ -107,16 +112,17 @@ class Call:
             retry_error=self.retry_error,
             traceparent=trace.get("traceparent", ""),
             tracestate=trace.get("tracestate", ""),
+            files=wire.pack_files(values),
         )
         return invocation, blob
 
     def hear(self, message: Any, blob: bytes) -> None:
         if type(message) is wire.Result:
-            if not message.outputs:
+            if not message.outputs and not message.files:
                 self.succeeded(message, {}, blob)
                 return
             outputs, body = wire.unpack(message.outputs, blob)
-            if self.function.outputs:
+            if self.function.outputs or message.files:
                 spawn(self._write_outputs(message, outputs, body))
             else:
                 self.succeeded(message, outputs, body)
@@ -130,7 +136,7 @@ class Call:
         delay_s = policy.delay_s(self.retry_count + 1) if policy and self.can_retry() else None
         endless = policy is not None and policy.max_retry_count < 0
         if delay_s is None or (endless and self.runtime.draining.is_set()):
-            self.failed(error, ours=ours)
+            self.failed(redact(error) if ours else error, ours=ours)
             return
         self.retry_count += 1
         self.retry_error, self.worker = error, None
@@ -139,6 +145,8 @@ class Call:
     def account(self, error: str = "") -> None:
         function, took_s = self.function, monotonic() - self.began_s
         function.active -= 1
+        if self.input_files is not None:
+            self.input_files.close()
         function.latencies[bisect_left(LATENCY_BUCKETS_S, took_s)] += 1
         function.duration_s += took_s
         level = self.success_level
@@ -160,9 +168,11 @@ class Call:
 
     async def _read_inputs(self) -> None:
         inputs = self.function.inputs
+        self.input_files = spool.Files(beside=self.event_files)
+        spool.current.set(self.input_files)  # for this task only
         reads = (binding.read(self._expand) for binding in inputs.values())
         values = await asyncio.gather(*reads, return_exceptions=True)
-        if error := _first_error("read the input", list(inputs), values):
+        if error := first_error("read the input", inputs, values):
             self.fail(error)
             return
         self.inputs = [(n, v) for n, v in zip(inputs, values, strict=True) if isinstance(v, Value)]
@@ -171,39 +181,7 @@ class Call:
     async def _write_outputs(
         self, result: wire.Result, outputs: dict[str, Value], body: bytes
     ) -> None:
-        bindings = self.function.outputs
-        if wire.RETURN not in bindings and self.function.spec.http_output != wire.RETURN:
-            outputs = _returned_by_name(outputs.get(wire.RETURN)) | outputs
-        names = [name for name in bindings if name in outputs]
-        writes = (bindings[name].write(outputs[name], self._expand) for name in names)
-        written = await asyncio.gather(*writes, return_exceptions=True)
-        if error := _first_error("write the output", names, written):
+        if error := await write_outputs(self.function, outputs, result.files, self._expand):
             self.fail(error)
         else:
             self.succeeded(result, outputs, body)
-
-
-def _first_error(doing: str, names: list[str], outcomes: list[Any]) -> str:
-    for name, outcome in zip(names, outcomes, strict=True):
-        if isinstance(outcome, BaseException):
-            # Only these are known to hold no secrets.
-            safe = isinstance(outcome, AppConfigError | SourceUnavailable | ValueError)
-            return f"Could not {doing} {name!r}: {outcome if safe else type(outcome).__name__}"
-    return ""
-
-
-def _returned_by_name(returned: Value | None) -> dict[str, Value]:
-    """With no $return binding, the keys of a returned JSON object name outputs."""
-    if returned is None or returned.kind == "bytes":
-        return {}
-    try:
-        fields = msgspec.json.decode(returned.data, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return {}
-    return {
-        name: Value("string", value.encode())
-        if isinstance(value, str)
-        else Value("json", msgspec.json.encode(value))
-        for name, value in fields.items()
-        if value is not None
-    }

@@ -12,7 +12,7 @@ async def load(tmp_path):
 
     async def start(files, python=sys.executable, **options):
         worker = PythonWorker()
-        await worker.start(python)
+        await worker.start(python, spool=tmp_path)
         workers.append(worker)
         await worker.load(write_files(tmp_path / "app", files), **options)
         return worker

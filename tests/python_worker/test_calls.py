@@ -43,7 +43,7 @@ def cookie(req):
     response = func.HttpResponse(status_code=201, mimetype="application/json")
     response.headers.add("Link", "a")
     response.headers.add("Link", "b")
-    response.headers.add("Set-Cookie", req.params["text"])
+    response.headers.add("Set-Cookie", req.params.get("text", ""))
     return response
 
 @app.route()
@@ -151,10 +151,14 @@ async def test_a_function_sees_its_request_and_context(worker):
     parent = f"00-{'1' * 32}-{'2' * 16}-01"
     headers = {"x-a": "é", "content-type": "application/x-www-form-urlencoded"}
     answer = await worker.http(
-        "describe", b"name=Ann", headers=headers | {"traceparent": parent}, params={"id": "7"}, q=""
+        "describe",
+        b"name=Ann",
+        headers=headers | {"traceparent": parent},
+        params={"id": "7"},
+        q="1",
     )
     assert json.loads(answer.outputs["$return"].data) == {
-        "request": ["POST", "é", {"q": ""}, {"id": "7"}],
+        "request": ["POST", "é", {"q": "1"}, {"id": "7"}],
         "form": "Ann",
         "context": [f"{PREFIX}{answer.id:012x}", "describe"],
         "trace": parent,

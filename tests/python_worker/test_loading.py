@@ -179,7 +179,7 @@ async def test_one_thread_runs_calls_in_turn(load):
     worker = await load(
         {"function_app.py": source}, settings={"PYTHON_THREADPOOL_THREAD_COUNT": "1"}
     )
-    first, blocked = worker.begin("get"), worker.begin("get", wait="")
+    first, blocked = worker.begin("get"), worker.begin("get", wait="1")
     dropped, last = worker.begin("get"), worker.begin("get")
     assert (await worker.answer(first)).status == 200
     worker.channel.send(Cancel(dropped))

@@ -148,7 +148,7 @@ def test_streaming_opens_no_port(streaming):
 
 
 def test_terminate_hooks_run_and_node_gets_its_arguments(start_app, tmp_path):
-    files = FILES | {"flags.js": "console.log('heap', process.env.NODE_OPTIONS);"}
+    files = FILES | {"flags.js": "console.log('heap', process.execArgv);"}
     arguments = {"languageWorkers__node__arguments": "--max-old-space-size=321"}
     run = start_app(files, settings={"FAREWELL": str(tmp_path / "bye")} | arguments)
     run.wait_for_log("heap .*--max-old-space-size=321")

@@ -47,7 +47,7 @@ class PythonWorker:
         self._inboxes = defaultdict(asyncio.Queue)
         self._ids = itertools.count(1)
 
-    async def start(self, python=sys.executable):
+    async def start(self, python=sys.executable, spool=""):
         loop = asyncio.get_running_loop()
         self.channel = Channel(
             wire.from_worker, self._receive, max_frame_bytes=wire.MAX_FRAME_BYTES
@@ -56,6 +56,7 @@ class PythonWorker:
             server = await loop.create_unix_server(lambda: self.channel, f"{directory}/socket")
             environment = {
                 "FUNCYARD_SOCKET": f"{directory}/socket",
+                "FUNCYARD_SPOOL_DIR": str(spool),
                 "FUNCYARD_PYTHON_FALLBACK": sysconfig.get_path("purelib"),
             }
             self.process = await asyncio.create_subprocess_exec(
@@ -120,7 +121,8 @@ class PythonWorker:
     async def invoke(self, name, inputs, **fields):
         call_id = next(self._ids)
         slots, blob = wire.pack(inputs.items())
-        self.channel.send(wire.Invoke(call_id, name, wire.Invocation(slots, **fields)), blob)
+        invocation = wire.Invocation(slots, files=wire.pack_files(inputs.items()), **fields)
+        self.channel.send(wire.Invoke(call_id, name, invocation), blob)
         return await self.answer(call_id)
 
     async def answer(self, call_id):
@@ -130,7 +132,7 @@ class PythonWorker:
             match message:
                 case wire.Result():
                     answer.status, answer.headers = message.status, message.headers
-                    answer.outputs, blob = wire.unpack(message.outputs, blob)
+                    answer.outputs, blob = wire.unpack(message.outputs, blob, message.files)
                     more = message.more
                 case wire.Failed():
                     answer.error, answer.stack, more = message.error, message.stack, False
@@ -150,7 +152,7 @@ class PythonWorker:
 @contextlib.asynccontextmanager
 async def serving(directory, files, **options):
     worker = PythonWorker()
-    await worker.start()
+    await worker.start(spool=directory)
     try:
         loaded = await worker.load(write_files(directory / "app", files), **options)
         assert not loaded.error

@@ -114,9 +114,7 @@ class Result(Message, tag="result"):
     status: int = 0
     headers: list[tuple[str, str]] = []  # cookies too, as Set-Cookie
     more: bool = False
-    # Further outputs, which the host deletes. They lie in FUNCYARD_SPOOL_DIR, and their names
-    # begin with the call's id and a hyphen.
-    files: Files = []
+    files: Files = []  # further outputs, in FUNCYARD_SPOOL_DIR; the host deletes them
 
 
 class Failed(Message, tag="failed"):

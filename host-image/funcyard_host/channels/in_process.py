@@ -16,11 +16,13 @@ import msgspec
 import uvloop
 from msgspec.structs import astuple
 
+from funcyard_core import spool
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.slot import Slot
 from funcyard_worker import imports, logs
+from funcyard_worker import spool as worker_spool
 from funcyard_worker.connection import encode
 from funcyard_worker.outbox import Headers, Outbox, Slots
 from funcyard_worker.worker import Worker
@@ -44,6 +46,7 @@ class InProcessConnector:
         InProcessConnector._used = True
         await asyncio.to_thread(imports.preload)
         _separate_logs()
+        worker_spool.directory = str(spool.directory)
         return _Channel(receive)
 
 

@@ -33,7 +33,9 @@ class SocketConnector:
         path.unlink(missing_ok=True)
         server = await loop.create_unix_server(accept, str(path))
         try:
-            ours = {"FUNCYARD_SOCKET": str(path), "FUNCYARD_SPOOL_DIR": str(spool.directory)}
+            # A worker that died may have left outputs here.
+            outputs = spool.empty_folder(spool.directory / slot.name)
+            ours = {"FUNCYARD_SOCKET": str(path), "FUNCYARD_SPOOL_DIR": str(outputs)}
             slot.start(None, (app.environment if app else {}) | ours)
             return await greeted
         finally:
@@ -55,7 +57,7 @@ class _VersionZero:
         elif (invocation := getattr(message, "invocation", None)) and invocation.files:
             values, body = wire.unpack(invocation.inputs, blob, invocation.files)
             invocation.inputs, blob = wire.pack((n, v.loaded()) for n, v in values.items())
-            blob += body
+            invocation.files, blob = [], blob + body
         self._channel.send(message, blob)
 
     def _receive(self, message: Any, blob: bytes) -> None:

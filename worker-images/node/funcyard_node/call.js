@@ -2,7 +2,10 @@
 // One call's side of the socket: its body coming in, and its answer going out, each within the
 // window of funcyard_core.wire.stream.
 
+const { isLarge, writeOutputs } = require("./spool");
+
 const WINDOW_BYTES = 1 << 20;
+const FIRST_PART_BYTES = 256 << 10;
 const MAX_ERROR_LENGTH = 32 << 10;
 
 /** @typedef {import("./channel").Data} Data */
@@ -11,10 +14,13 @@ const MAX_ERROR_LENGTH = 32 << 10;
  * @typedef {object} Answer
  * @property {number} status
  * @property {[string, string][]} headers
- * @property {Data} body All of it or, with `rest`, its start.
+ * @property {Data | Data[]} body All of it or, with `rest`, its start.
  * @property {Rest} [rest]
  */
 /** @typedef {{next(): Promise<Data | undefined>, cancel(): void}} Rest */
+
+/** @type {Answer} */
+const NO_ANSWER = { status: 0, headers: [], body: "" };
 
 class Call {
   /** @type {unknown} The programming model's context, for log hooks. */
@@ -101,20 +107,10 @@ class Call {
    * @returns {Promise<void> | undefined}
    */
   succeed(outputs, answer) {
-    const slots = outputs.map(({ name, kind, data }) => [name, kind, Buffer.byteLength(data)]);
-    const parts = outputs.map(({ data }) => data);
-    if (!answer) {
-      this.channel.send(["result", this.id, slots], parts);
-      return undefined;
-    }
-    const { status, headers, body, rest } = answer;
-    if (!rest) {
-      parts.push(body);
-      this.channel.send(["result", this.id, slots, status, headers], parts);
-      return undefined;
-    }
-    this.channel.send(["result", this.id, slots, status, headers, true], parts);
-    return this.#stream(body, rest);
+    if (!outputs.some(isLarge)) return this.#answer(outputs, [], answer);
+    const small = outputs.filter((output) => !isLarge(output));
+    const writing = writeOutputs(outputs.filter(isLarge), () => this.#cancelled);
+    return writing.then((files) => this.#answer(small, files, answer));
   }
 
   /** @param {unknown} error */
@@ -124,11 +120,38 @@ class Call {
   }
 
   /**
-   * @param {Data | undefined} data
-   * @param {Rest} rest
+   * @param {Output[]} outputs
+   * @param {import("./spool").Files} files
+   * @param {Answer} answer
    */
-  async #stream(data, rest) {
-    for (; data !== undefined; data = await rest.next()) {
+  #answer(outputs, files, { status, headers, body, rest } = NO_ANSWER) {
+    const slots = outputs.map(({ name, kind, data }) => [name, kind, Buffer.byteLength(data)]);
+    const values = outputs.map(({ data }) => data);
+    const parts = Array.isArray(body) ? body : [body];
+    let size = 0;
+    for (const part of parts) size += Buffer.byteLength(part);
+    if (!rest && size <= FIRST_PART_BYTES) {
+      /** @type {unknown[]} */
+      const head = ["result", this.id, slots, status, headers];
+      if (files.length) head.push(false, files);
+      this.channel.send(head, values.length ? values.concat(parts) : parts);
+      return undefined;
+    }
+    if (!rest) {
+      headers = headers.filter(([name]) => name.toLowerCase() !== "content-length");
+      headers.push(["Content-Length", String(size)]);
+    }
+    this.channel.send(["result", this.id, slots, status, headers, true, files], values);
+    return this.#stream(parts, rest);
+  }
+
+  /**
+   * @param {Data[]} parts
+   * @param {Rest} [rest]
+   */
+  async #stream(parts, rest) {
+    parts.reverse();
+    for (let data; (data = parts.pop() ?? (await rest?.next())) !== undefined;) {
       const bytes = typeof data === "string" ? Buffer.from(data) : data;
       for (let start = 0; start < bytes.length && !this.#cancelled;) {
         if (this.#window <= 0) {
@@ -142,7 +165,9 @@ class Call {
       }
       if (this.#cancelled) break;
     }
-    this.channel.send(["end", this.id]);
+    // With End, a client that is still there would take part of the body for all of it.
+    if (this.#cancelled) this.fail("The call was cancelled.");
+    else this.channel.send(["end", this.id]);
   }
 
   #repay() {
@@ -166,4 +191,4 @@ function describe(error) {
   return [`${error.name}: ${error.message}`, `${error.stack ?? ""}${cause}`];
 }
 
-module.exports = { Call, describe };
+module.exports = { Call, describe, FIRST_PART_BYTES };

@@ -5,9 +5,10 @@ const { randomUUID } = require("node:crypto");
 const { buffer } = require("node:stream/consumers");
 const { format } = require("node:util");
 const { appHookData, hooks } = require("./core");
-const { LazyRequest } = require("./request");
+const { toRequest } = require("./request");
 const { fromResponse, fromRpcHttp } = require("./response");
-const { toOutput, toTriggerMetadata, unpack } = require("./typed-data");
+const { readInputs } = require("./spool");
+const { toBatch, toOutput, toTriggerMetadata, unpack } = require("./typed-data");
 
 const RETURN = "$return";
 const NO_INVOCATION = {};
@@ -32,6 +33,7 @@ const PLAIN_MODEL = {
 /**
  * @typedef {object} Invocation
  * @property {[string, string, number][]} [inputs]
+ * @property {import("./spool").Files} [files]
  * @property {Record<string, unknown>} [metadata]
  * @property {number} [retryCount]
  * @property {number} [maxRetryCount]
@@ -58,6 +60,8 @@ class Invoker {
     const outputs = names.filter((name) => metadata.bindings[name].direction === "out");
     this.trigger = names.find((name) => /trigger$/i.test(typeOf(name))) ?? "";
     this.inputs = names.filter((name) => name !== this.trigger && !outputs.includes(name));
+    const { cardinality, dataType } = metadata.bindings[this.trigger] ?? {};
+    this.takesByteBatches = `${cardinality} ${dataType}`.toLowerCase() === "many binary";
     this.httpOutputs = outputs.filter((name) => typeOf(name).toLowerCase() === "http");
     this.otherOutputs = outputs.filter((name) => !this.httpOutputs.includes(name));
     // The library's InvocationModel adds nothing to a function with only HTTP bindings but a
@@ -78,12 +82,12 @@ class Invoker {
     try {
       invocation ??= NO_INVOCATION;
       const { model, InvocationContext, streaming } = this.facts;
-      const [values, first] = invocation.inputs
-        ? unpack(invocation.inputs, blob)
-        : [undefined, blob];
+      const [values, first] =
+        invocation === NO_INVOCATION ? [undefined, blob] : unpack(invocation.inputs ?? [], blob);
       /** @type {Buffer | ReadableStream<Uint8Array>} */
       let body = first;
       if (http?.more) body = streaming ? call.upload(first) : await buffer(call.upload(first));
+      if (values && invocation.files) await readInputs(invocation.files, values);
 
       const core = this.#coreContext(call, invocation, values, http, body);
       const direct = http && InvocationContext;
@@ -99,7 +103,11 @@ class Invoker {
         this.options = context.options ?? {};
       }
       if (hooks.log.length) call.context = context;
-      if (direct) inputs.unshift(toRequest(http, body, streaming));
+      if (direct) {
+        // On Azure with streams, `params` has the query's values too.
+        if (streaming) http.params = boundValues(http);
+        inputs.unshift(toRequest(http, body, streaming));
+      }
 
       const result = await (hooks.preInvocation.length || hooks.postInvocation.length
         ? this.#callWithHooks(core, invocationModel, context, inputs)
@@ -115,7 +123,9 @@ class Invoker {
       if (!direct || !this.plain) {
         const taken = direct && this.httpOutputs.includes(RETURN);
         const rpc = await invocationModel.getResponse(context, taken ? null : result);
-        for (const { name, data } of [...rpc.outputData, { name: RETURN, data: rpc.returnValue }]) {
+        // As on Azure, $return is only what was returned: model v3 offers context.res for it too.
+        const named = rpc.outputData.filter((/** @type {any} */ { name }) => name !== RETURN);
+        for (const { name, data } of [...named, { name: RETURN, data: rpc.returnValue }]) {
           const output = toOutput(name, data);
           if (data?.http) answer = fromRpcHttp(data.http);
           else if (output) outputs.push(output);
@@ -143,7 +153,8 @@ class Invoker {
     const inputData = this.inputs.map((name) => ({ name, data: values?.get(name) ?? {} }));
     let metadata = invocation.metadata;
     if (!http) {
-      inputData.unshift({ name: this.trigger, data: values?.get(this.trigger) ?? {} });
+      const data = values?.get(this.trigger) ?? {};
+      inputData.unshift({ name: this.trigger, data: this.takesByteBatches ? toBatch(data) : data });
     } else if (!this.facts.InvocationContext) {
       const bytes = /** @type {Buffer} */ (body);
       const data = { http: { ...http, body: bytes.length ? { bytes } : undefined } };
@@ -218,19 +229,6 @@ class Invoker {
   }
 }
 
-/**
- * @param {Http} http
- * @param {Buffer | ReadableStream<Uint8Array>} body
- * @param {boolean} streaming
- */
-function toRequest(http, body, streaming) {
-  const mark = streaming ? http.url.indexOf("?") : -1;
-  if (mark < 0) return new LazyRequest(http, body, new URLSearchParams(http.query));
-  // On Azure with streams, repeated keys stay apart, and `params` has the query's values too.
-  http.params = boundValues(http);
-  return new LazyRequest(http, body, new URLSearchParams(http.url.slice(mark)));
-}
-
 /** @param {Http} http */
 function boundValues({ query, params }) {
   const values = { ...query };
@@ -275,9 +273,10 @@ function payloadFields(body) {
   }
 }
 
+/** A new trace is marked as sampled, or the app's own exporter would record none of it. */
 function newTraceparent() {
   const random = randomUUID().replaceAll("-", "");
-  return `00-${random}-${random.slice(16)}-00`;
+  return `00-${random}-${random.slice(16)}-01`;
 }
 
 module.exports = { Invoker };

@@ -2,7 +2,7 @@
 // What the worker must know of the app's programming model before the first call.
 
 const net = require("node:net");
-const { LazyRequest } = require("./request");
+const { useRequestClass } = require("./request");
 
 /**
  * @typedef {object} ModelFacts
@@ -21,7 +21,7 @@ async function inspectModel(model) {
   const streaming = v4 && "HttpUri" in asked;
   if (!v4) return { model, streaming, InvocationContext: undefined };
   const { context, inputs } = await sampleArguments(model);
-  LazyRequest.standInFor(inputs[0].constructor);
+  useRequestClass(inputs[0].constructor);
   return { model, streaming, InvocationContext: context.constructor };
 }
 

@@ -1,17 +1,50 @@
 "use strict";
 // The v4 model's HttpRequest wraps a Fetch API Request, and building one costs more than all the
-// rest of a small call. This stands in for it, and builds one only for a function that needs it.
+// rest of a small call. So a function gets the library's own HttpRequest, which instrumentation may
+// have patched, around a stand-in that builds the Fetch API's only if that is needed.
 
 const { EMPTY } = require("./channel");
 
 const utf8 = new TextDecoder();
 
 /** @type {any} */
-let LibraryRequest;
+let HttpRequest;
+/** @type {string | undefined} The constructor's option for a ready Request. */
+let requestOption;
 
+/** @param {any} libraryClass The HttpRequest of the app's own library. */
+function useRequestClass(libraryClass) {
+  HttpRequest = libraryClass;
+  const sample = { method: "GET", url: "http://localhost/" };
+  // Its name depends on the library's version, and the oldest have none.
+  requestOption = ["nativeRequest", "undiciRequest"].find((option) => {
+    const given = new Request(sample.url, { method: "PUT" });
+    return new HttpRequest({ ...sample, [option]: given }).method === "PUT";
+  });
+}
+
+/**
+ * @param {import("./invoke").Http} http
+ * @param {Buffer | ReadableStream<Uint8Array>} body
+ * @param {boolean} streaming
+ */
+function toRequest(http, body, streaming) {
+  const { method, url, params } = http;
+  const none = method === "GET" || method === "HEAD" || (Buffer.isBuffer(body) && !body.length);
+  // With streams the library reads the query from the URL, so repeated keys stay apart.
+  const query = streaming && url.includes("?") ? undefined : http.query;
+  if (requestOption) {
+    const request = new LazyRequest(http, none ? undefined : body);
+    return new HttpRequest({ [requestOption]: request, query, params });
+  }
+  const headers = Object.fromEntries(toHeaders(http.headers));
+  const data = none ? undefined : { bytes: body };
+  return new HttpRequest({ method, url, headers, query, params, body: data });
+}
+
+/** The part of the Fetch API's Request that HttpRequest uses. */
 class LazyRequest {
   #http;
-  /** @type {Buffer | ReadableStream<Uint8Array> | undefined} */
   #body;
   #used = false;
   /** @type {Headers | undefined} */
@@ -19,33 +52,17 @@ class LazyRequest {
   /** @type {Request | undefined} */
   #request;
 
-  /** @param {any} HttpRequest The app's library's, which `instanceof` must then find. */
-  static standInFor(HttpRequest) {
-    LibraryRequest = HttpRequest;
-    Object.setPrototypeOf(LazyRequest.prototype, HttpRequest.prototype);
-  }
-
   /**
    * @param {import("./invoke").Http} http
-   * @param {Buffer | ReadableStream<Uint8Array>} body
-   * @param {URLSearchParams} query
+   * @param {Buffer | ReadableStream<Uint8Array> | undefined} body
    */
-  constructor(http, body, query) {
-    const { method } = http;
+  constructor(http, body) {
     this.#http = http;
-    this.query = query;
-    this.params = http.params;
-    const none = method === "GET" || method === "HEAD" || (Buffer.isBuffer(body) && !body.length);
-    this.#body = none ? undefined : body;
+    this.#body = body;
   }
 
   get method() {
     return this.#http.method;
-  }
-
-  get user() {
-    const headers = Object.fromEntries(this.headers);
-    return new LibraryRequest({ method: "GET", url: this.url, headers }).user;
   }
 
   get url() {
@@ -88,11 +105,7 @@ class LazyRequest {
   }
 
   clone() {
-    const copy = new LazyRequest(this.#http, EMPTY, new URLSearchParams(this.query));
-    copy.params = { ...this.params };
-    copy.#request = this.#real().clone();
-    copy.#headers = copy.#request.headers;
-    return copy;
+    return this.#real().clone();
   }
 
   /** The whole body, if it is at hand and unread. */
@@ -129,4 +142,4 @@ function toHeaders(fields) {
   return headers;
 }
 
-module.exports = { LazyRequest };
+module.exports = { toRequest, useRequestClass };

@@ -6,9 +6,9 @@
 
 const { validateHeaderName, validateHeaderValue } = require("node:http");
 const { setImmediate: nextTurn } = require("node:timers/promises");
+const { FIRST_PART_BYTES } = require("./call");
 const { toOutput } = require("./typed-data");
 
-const FIRST_PART_BYTES = 256 << 10; // as in funcyard_core.wire.stream
 const NO_BODY_STATUSES = new Set([204, 205, 304]);
 const SAME_SITE = new Map([
   ["lax", "Lax"],
@@ -85,15 +85,21 @@ async function readBody(answer, reader, call, streaming) {
     parts.push(Buffer.from(data));
     size += data.length;
     const next = read();
-    // A body that ends at once, as most do, still goes in one message.
-    const ready = !streaming || (await Promise.race([next.then(() => true), nextTurn(false)]));
-    if (streaming && (!ready || size > FIRST_PART_BYTES)) {
+    // A body that ends at once, as most do, still goes in one message. One that fails is streamed
+    // up to its failure, which then breaks the connection.
+    if (streaming && (size > FIRST_PART_BYTES || !(await succeedsAtOnce(next)))) {
       early = next;
-      return { ...answer, body: Buffer.concat(parts), rest };
+      next.catch(() => {}); // it is awaited only once the parts have been sent
+      return { ...answer, body: parts, rest };
     }
     data = await next;
   }
-  return { ...answer, body: Buffer.concat(parts) };
+  return { ...answer, body: parts };
+}
+
+/** @param {Promise<unknown>} work */
+function succeedsAtOnce(work) {
+  return Promise.race([work.then(() => true), nextTurn(false)]).catch(() => false);
 }
 
 /**
@@ -128,8 +134,19 @@ function fromRpcHttp(http) {
     const value = JSON.parse(String(body));
     body = typeof value === "string" ? value : JSON.stringify(value, null, 2);
   }
-  if (output.kind !== "bytes") defaultType(headers, "text/plain; charset=utf-8");
-  return { status, headers, body };
+  if (output.kind === "bytes") return { status, headers, body };
+  defaultType(headers, "text/plain");
+  return { status, headers: headers.map(withCharset), body };
+}
+
+/**
+ * Text is sent as UTF-8, and Azure's host says so in whatever Content-Type the function gave.
+ * @param {[string, string]} header
+ * @returns {[string, string]}
+ */
+function withCharset([name, value]) {
+  if (name.toLowerCase() !== "content-type" || /charset="?utf-8/i.test(value)) return [name, value];
+  return [name, `${value.replace(/\s*;\s*charset=[^;]*/i, "")}; charset=utf-8`];
 }
 
 /** @param {unknown} value */

@@ -20,6 +20,18 @@ function unpack(slots, blob) {
 }
 
 /**
+ * A batch of byte strings, which the host sends as a JSON array of base64 texts.
+ * @param {TypedData} data
+ * @returns {TypedData}
+ */
+function toBatch(data) {
+  if (data.json === undefined) return data; // from the admin API
+  /** @type {string[]} */
+  const items = JSON.parse(data.json);
+  return { collectionBytes: { bytes: items.map((item) => Buffer.from(item, "base64")) } };
+}
+
+/**
  * @param {Record<string, unknown>} values
  * @returns {Record<string, TypedData>}
  */
@@ -47,4 +59,4 @@ function toOutput(name, data) {
   return json === undefined || json === "null" ? undefined : { name, kind: "json", data: json };
 }
 
-module.exports = { toOutput, toTriggerMetadata, unpack };
+module.exports = { toBatch, toOutput, toTriggerMetadata, unpack };

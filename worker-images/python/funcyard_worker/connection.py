@@ -14,7 +14,7 @@ import sys
 from json.encoder import encode_basestring as _quote
 from typing import Any
 
-from funcyard_worker import imports
+from funcyard_worker import imports, spool
 from funcyard_worker.bodies import WINDOW_BYTES
 from funcyard_worker.outbox import Headers, Outbox, Slots
 from funcyard_worker.worker import Worker
@@ -147,6 +147,7 @@ class _Selector(selectors.DefaultSelector):
 def serve(path: str) -> None:
     # A terminal's Ctrl-C reaches the whole process group, but the host decides when we end.
     signal.signal(signal.SIGINT, lambda *_: None)
+    spool.directory = os.environ.pop("FUNCYARD_SPOOL_DIR", "")
     imports.preload()
     connection = socket.socket(socket.AF_UNIX)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _READ_BYTES)

@@ -91,7 +91,8 @@ class Context:
     @functools.cached_property
     def trace_context(self) -> TraceContext:
         source = self._invocation if self._invocation.get("traceparent") else self._headers
-        parent = source.get("traceparent") or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-00"
+        # A new trace is marked as sampled, or the app's own exporter would record none of it.
+        parent = source.get("traceparent") or f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01"
         return TraceContext(parent, source.get("tracestate", ""))
 
     @property

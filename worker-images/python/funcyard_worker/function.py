@@ -1,12 +1,13 @@
 """One function: its parameters matched to its bindings once, so that a call does little."""
 
+import asyncio
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from funcyard_worker import http, values
+from funcyard_worker import http, spool, values
 from funcyard_worker.call import Call
 from funcyard_worker.context import Context, Out
 from funcyard_worker.errors import LoadError
@@ -14,8 +15,8 @@ from funcyard_worker.outbox import Headers, Slots
 
 RETURN = "$return"
 STREAMING_EXTENSION = "azurefunctions.extensions.http.fastapi"
-# Slots and values of the outputs, then the response's status, headers and body.
-Results = tuple[Slots, bytes, int, Headers, bytes]
+# The outputs' slots, values and files, then the response's status, headers and body.
+Results = tuple[Slots, bytes, Sequence[tuple[str, str, str]], int, Headers, bytes]
 
 
 def _is_class(annotation: Any) -> bool:
@@ -92,6 +93,8 @@ class Function:
             self._outputs[name] = values.encoder(converter, kind, annotation)
         elif kind == "httpTrigger":
             self._bind_request(name, annotation)
+        elif f"{binding.get('cardinality')} {binding.get('dataType')}".lower() == "many binary":
+            self._inputs[name] = values.decode_byte_batch
         else:
             _check_input(name, kind, annotation, converter)
             self._inputs[name] = values.decoder(self._library, converter, kind)
@@ -119,6 +122,10 @@ class Function:
                     data = blob[start : start + length]
                     arguments[name] = decode(kind, data, invocation.get("metadata"))
                 start += length
+            for name, kind, path in invocation.get("files", ()):
+                if decode := self._inputs.get(name):
+                    metadata = invocation.get("metadata")
+                    arguments[name] = values.from_file(decode, kind, path, metadata)
         if self._request_name:
             request = call.request or ("", 0, "", "POST", "", {}, {}, {})  # from the admin API
             arguments[self._request_name] = self.make_request(request, blob[start:])
@@ -128,10 +135,10 @@ class Function:
             arguments[name] = Out()
         return arguments
 
-    def results(self, returned: Any, arguments: dict[str, Any]) -> Results:
+    def results(self, call: Call, returned: Any, arguments: dict[str, Any]) -> Results:
         if self._only_responds and type(returned) is self._usual_response_class:
             status, headers, body = http.read_response(returned)
-            return (), b"", status, headers, body
+            return (), b"", (), status, headers, body
         outputs = {name: arguments[name].get() for name in self._out_names}
         if RETURN in self._outputs:
             outputs[RETURN] = returned
@@ -146,18 +153,35 @@ class Function:
                 del outputs[name]
             elif isinstance(value, self._response_class):
                 response = http.read_response(outputs.pop(name))
+            elif isinstance(value, str) and http.is_large_text(value):
+                response = (200, http.TEXT, outputs.pop(name).encode())
             elif name == RETURN and not isinstance(value, str):
                 raise TypeError(
                     f"Function {self.name!r} must return an azure.functions.HttpResponse or a str, "
                     f"not {type(value).__name__}."
                 )
+        return *self._pack(call, outputs), *response
+
+    def _pack(self, call: Call, outputs: dict[str, Any]) -> tuple[Slots, bytes, spool.Files]:
         slots, parts = [], []
-        for name, value in outputs.items():
-            if value is not None:
+        files: spool.Files = []
+        try:
+            for name, value in outputs.items():
+                if value is None:
+                    continue
                 kind, data = self._outputs[name](value)
-                slots.append((name, kind, len(data)))
-                parts.append(data)
-        return slots, b"".join(parts), *response
+                if len(data) > spool.LARGE_BYTES:
+                    spool.write(name, kind, data, files)
+                else:
+                    parts.append(data.encode() if isinstance(data, str) else data)
+                    slots.append((name, kind, len(parts[-1])))
+            if files and call.cancelled:
+                # The host may no longer listen to this call, and would then never delete them.
+                raise asyncio.CancelledError
+        except BaseException:
+            spool.discard(files)
+            raise
+        return slots, b"".join(parts), files
 
 
 def _check_names(parameters: set[str], bound: set[str]) -> None:

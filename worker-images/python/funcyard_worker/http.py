@@ -5,15 +5,26 @@ ones, and change the response, which an app may return more than once.
 """
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from funcyard_worker import cookies
+from funcyard_worker import cookies, spool
 from funcyard_worker.outbox import Headers
 
 MakeRequest = Callable[[Sequence[Any], bytes], Any]
 _new: Callable[[Any], Any] = object.__new__
+
+TEXT: Headers = (("content-type", "text/plain; charset=utf-8"),)
+# Azure's host unwraps a text that is a JSON string, or a JSON object with a body.
+_MAY_BE_WRAPPED = re.compile(r'\s*("|\{.*?"body"\s*:)', re.IGNORECASE | re.DOTALL)
+_MAX_WRAPPED_CHARACTERS = 16 << 20
+
+
+def _filled(query: dict[str, str]) -> dict[str, str]:
+    """Azure's host tells a Python worker nothing of a key with no value, as in `?page=`."""
+    return {key: text for key, text in query.items() if text} if "" in query.values() else query
 
 
 @functools.cache
@@ -26,7 +37,7 @@ def request_maker(library: Any) -> MakeRequest:
             method,
             url,
             headers=headers,
-            params=query,
+            params=_filled(query),
             route_params=route,
             body_type="bytes",
             body=body,
@@ -38,7 +49,7 @@ def request_maker(library: Any) -> MakeRequest:
         request._HttpRequest__method = message[3]
         request._HttpRequest__url = message[4]
         request._HttpRequest__headers = headers
-        request._HttpRequest__params = MappingProxyType(message[6])
+        request._HttpRequest__params = MappingProxyType(_filled(message[6]) if message[6] else {})
         request._HttpRequest__route_params = MappingProxyType(message[7])
         request._HttpRequest__body_bytes = body
         request._HttpRequest__form_parsed = False
@@ -58,6 +69,13 @@ def request_maker(library: Any) -> MakeRequest:
 def _content_type(mimetype: str, charset: str) -> Headers:
     text = mimetype.startswith("text/")
     return (("content-type", f"{mimetype}; charset={charset}" if text else mimetype),)
+
+
+def is_large_text(text: str) -> bool:
+    """Whether a returned text should be streamed as it is, and not be left to the host to read."""
+    if len(text) <= spool.LARGE_BYTES:
+        return False
+    return len(text) > _MAX_WRAPPED_CHARACTERS or not _MAY_BE_WRAPPED.match(text)
 
 
 def read_response(response: Any) -> tuple[int, Headers, bytes]:

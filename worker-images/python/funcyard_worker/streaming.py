@@ -28,7 +28,7 @@ class _Exchange:
     def __init__(self, call: Call, download: Download, send: Send, finish: Send) -> None:
         self._finish = finish
         self.scope: dict[str, Any] = {}
-        self.outputs: tuple[Any, bytes] = ((), b"")
+        self.outputs: tuple[Any, bytes, Any] = ((), b"", ())  # slots, values and files
         self._call = call
         self._download = download
         self._send = send
@@ -79,7 +79,7 @@ class _Exchange:
             return
         body = bytes(event.get("body", b""))
         if self._head and not event.get("more_body") and len(body) <= FIRST_PART_BYTES:
-            self._finish((*self._head, False), self.outputs[1] + body)
+            self._finish((*self._head, False, self.outputs[2]), self.outputs[1] + body)
             return
         self._start()
         await self._download.write(body)
@@ -90,7 +90,7 @@ class _Exchange:
 
     def _start(self) -> None:
         if self._head:
-            self._send((*self._head, True), self.outputs[1])
+            self._send((*self._head, True, self.outputs[2]), self.outputs[1])
             self._head = None
 
 
@@ -111,7 +111,7 @@ async def run(call: Call, pool: Pool, send: Send, finish: Send) -> None:
         response = await function.code(**arguments)
     else:
         response = await _in_thread(call, pool, arguments)
-    exchange.outputs = function.results(response, arguments)[:2]
+    exchange.outputs = function.results(call, response, arguments)[:3]
     if not isinstance(response, extension.Response):
         response = extension.JSONResponse(jsonable_encoder(response))
     exchange.streamed = isinstance(response, extension.StreamingResponse)

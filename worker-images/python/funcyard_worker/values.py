@@ -1,12 +1,15 @@
 """Bindings' values to and from Python objects, through the converters of `azure.functions`."""
 
+import base64
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
+from funcyard_worker import spool
+
 Decode = Callable[[str, bytes, Mapping[str, Any] | None], Any]
-Encode = Callable[[Any], tuple[str, bytes]]
+Encode = Callable[[Any], tuple[str, str | bytes]]
 
 
 def _text(kind: str, data: bytes) -> tuple[str, str | bytes]:
@@ -44,6 +47,20 @@ def decoder(library: Any, converter: Any, binding_type: str) -> Decode:
     return decode
 
 
+def decode_byte_batch(kind: str, data: bytes, metadata: Mapping[str, Any] | None) -> list[bytes]:
+    """The host sends a batch of byte strings as a JSON array of base64 texts."""
+    return [base64.b64decode(item) for item in json.loads(data)] if kind == "json" else [data]
+
+
+def from_file(decode: Decode, kind: str, path: str, metadata: Mapping[str, Any] | None) -> Any:
+    """A large blob. An InputStream reads it from the file, so it need never be whole in memory."""
+    value = decode("bytes", b"", metadata)
+    if isinstance(value, bytes):
+        return spool.read(kind, path)
+    value._io = open(path, "rb")  # noqa: SIM115  # it closes when the app drops the stream
+    return value
+
+
 def _queue_decoder(message_class: Any, convert: Decode) -> Decode:
     """The converter spends several calls' worth of time on its three dates."""
     parse = datetime.fromisoformat
@@ -67,18 +84,18 @@ def _queue_decoder(message_class: Any, convert: Decode) -> Decode:
     return decode
 
 
-def _encode_plain(value: Any) -> tuple[str, bytes]:
+def _encode_plain(value: Any) -> tuple[str, str | bytes]:
     if isinstance(value, str):
-        return "string", value.encode()
+        return "string", value
     if isinstance(value, bytes | bytearray):
         return "bytes", bytes(value)
     if isinstance(value, dict | list | int | float):
-        return "json", json.dumps(value).encode()
+        return "json", json.dumps(value)
     raise NotImplementedError
 
 
 def encoder(converter: Any, binding_type: str, annotation: Any) -> Encode:
-    def encode(value: Any) -> tuple[str, bytes]:
+    def encode(value: Any) -> tuple[str, str | bytes]:
         try:
             if converter is None:
                 return _encode_plain(value)

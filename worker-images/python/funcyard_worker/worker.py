@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from funcyard_worker import context, errors, imports, logs, streaming
+from funcyard_worker import context, errors, imports, logs, spool, streaming
 from funcyard_worker.app import App, load_app
 from funcyard_worker.bodies import FIRST_PART_BYTES, WINDOW_BYTES, Download, Upload, WholeUpload
 from funcyard_worker.call import Call, origin
 from funcyard_worker.function import Function, Results
 from funcyard_worker.outbox import Outbox
-from funcyard_worker.pool import Pool
+from funcyard_worker.pool import Pool, threads_are_patched
 
 Message = Sequence[Any]
 _CANCELLED = "The call was cancelled."
@@ -89,6 +89,11 @@ class Worker:
             os.chdir(directory)
             library = imports.prepare(directory, dependencies, shares_process=self._shares_process)
             self._app = load_app(directory, folders, library)
+            if self._shares_process and threads_are_patched():
+                raise errors.LoadError(
+                    "The app patches threading, as gevent's patch_all does, which the host cannot "
+                    "run under. Remove runtime.inProcess."
+                )
         except BaseException as error:
             reason = error.reason if isinstance(error, errors.LoadError) else "ImportError"
             self._send(("loaded", [], errors.explain(error, directory), reason))
@@ -202,7 +207,7 @@ class Worker:
             if call.cancelled:
                 raise asyncio.CancelledError
             arguments = function.arguments(call)
-            self._succeed(call, function.results(function.code(**arguments), arguments))
+            self._succeed(call, function.results(call, function.code(**arguments), arguments))
         except BaseException as error:
             self._fail(call, error)
 
@@ -211,7 +216,7 @@ class Worker:
         origin.set((call.id, function.name))
         try:
             arguments = function.arguments(call)
-            self._succeed(call, function.results(await function.code(**arguments), arguments))
+            self._succeed(call, function.results(call, await function.code(**arguments), arguments))
         except BaseException as error:
             self._fail(call, error)
         if not self._flush_due:
@@ -223,11 +228,11 @@ class Worker:
             raise RuntimeError("The response ended before its body did.")
 
     def _succeed(self, call: Call, results: Results) -> None:
-        slots, outputs, status, headers, body = results
+        slots, outputs, files, status, headers, body = results
         if len(body) > FIRST_PART_BYTES:
             sized = [header for header in headers if header[0].lower() != "content-length"]
             sized.append(("content-length", str(len(body))))
-            head = ("result", call.id, slots, status, sized, True)
+            head = ("result", call.id, slots, status, sized, True, files)
             if len(body) > WINDOW_BYTES:
                 self.loop.call_soon_threadsafe(self._begin_download, call, head, outputs, body)
                 return
@@ -238,7 +243,12 @@ class Worker:
             return
         if logs.unfinished:
             logs.finish_lines(call.id)
-        self.outbox.result(call.id, slots, status, headers, False, outputs + body)
+        if files:
+            self.outbox.send(
+                ("result", call.id, slots, status, headers, False, files), outputs + body
+            )
+        else:
+            self.outbox.result(call.id, slots, status, headers, False, outputs + body)
         del self._calls[call.id]
 
     def _begin_download(
@@ -251,6 +261,7 @@ class Worker:
             self._finish(call, ("end", call.id))
 
         if call.cancelled:
+            spool.discard(head[-1])
             self._abandon(call)
         else:
             self._spawn(call, download())

@@ -1,19 +1,19 @@
 """The `blob` input and output."""
 
-import codecs
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Expand, SourceContext
 from funcyard_core.sources.options import is_deferred, required, shared
-from funcyard_core.sources.payloads import is_binary, payload, unquoted
+from funcyard_core.sources.payloads import is_binary, unquoted
+from funcyard_core.sources.storage.blob_content import MAX_BLOB_BYTES, as_text, read_blob
 from funcyard_core.sources.storage.client import StorageClient, open_client
 from funcyard_core.sources.storage.queue_client import checked_name
-from funcyard_core.sources.storage.transport import Reply
+from funcyard_core.sources.storage.transport import Body, Reply
 from funcyard_core.values import Value
 
-# A blob reaches a worker whole, in a frame of at most 1 GiB.
-MAX_BLOB_BYTES = 1000 << 20
 MAX_NAME_LENGTH = 1024
 
 
@@ -24,15 +24,31 @@ def split_path(path: str) -> tuple[str, str]:
     return container, name
 
 
-def _blob_path(path: str) -> tuple[str, str]:
+def _blob_path(path: str, account_url: str) -> tuple[str, str]:
+    """A binding's path may also be a blob's URL, as Event Grid gives it."""
+    if path.lower().startswith(("http://", "https://")):
+        path = _path_in_url(path, account_url)
     container, name = split_path(path)
+    name = name.lstrip("/")
     if not name:
         raise AppConfigError("A blob binding's path must be a container, a slash and a name.")
+    if name.endswith(("/", ".")) or "\\" in name or len(name) > MAX_NAME_LENGTH:
+        raise AppConfigError(
+            f"{name[:100]!r} cannot name a blob. A name has up to {MAX_NAME_LENGTH} characters, "
+            "has no backslash, and does not end with a slash or a dot."
+        )
     return container, name
 
 
+def _path_in_url(url: str, account_url: str) -> str:
+    """As on Azure, the binding's connection decides the account, and the URL's host is not used."""
+    path = unquote(urlsplit(url).path)
+    # An emulator has its account's name at the start of the path.
+    return path.removeprefix(urlsplit(account_url).path + "/").removeprefix("/")
+
+
 async def download(client: StorageClient, path: str, etag: str = "") -> Reply | None:
-    """None if the blob is missing, or no longer has that ETag."""
+    """A blob of the host's own, in memory. None if it is missing, or no longer has that ETag."""
     headers = {"If-Match": etag} if etag else {}
     reply = await client.request(
         "GET", path, headers=headers, allow=[404, 412], retry=True, limit=MAX_BLOB_BYTES
@@ -43,7 +59,7 @@ async def download(client: StorageClient, path: str, etag: str = "") -> Reply | 
 async def upload(
     client: StorageClient,
     path: str,
-    data: bytes,
+    data: Body,
     headers: Mapping[str, str] = {},
     allow: Iterable[int] = (),
 ) -> Reply:
@@ -57,11 +73,6 @@ async def upload(
     )
 
 
-def content(data: bytes, binary: bool) -> Value:
-    value = payload(data, binary)
-    return Value("string", data.removeprefix(codecs.BOM_UTF8)) if value.kind == "string" else value
-
-
 def watchers(context: SourceContext, client: StorageClient) -> set[Callable[[str, str, str], None]]:
     """Each is told the container, name and ETag of what this host writes to that account."""
     return shared(context, ("blob watchers", client.account.url), set)
@@ -73,26 +84,33 @@ class _BlobBinding:
         self._watchers = watchers(context, self._client)
         # .NET's SDK writes blobPath on inputs and outputs.
         self._path = str(binding.get("blobpath") or required(binding, "path"))
-        self._binary = is_binary(binding)
+        self._binding = binding
         self._deferred = is_deferred(binding)
         if "{" not in self._path and not self._deferred:
-            _blob_path(self._path)
+            _blob_path(self._path, self._client.account.url)
 
 
 class BlobInput(_BlobBinding):
     async def read(self, expand: Expand) -> Value | None:
         if self._deferred:
             return None
-        reply = await download(self._client, "/".join(_blob_path(expand(self._path))))
-        return content(reply.body, self._binary) if reply else None
+        path = "/".join(_blob_path(expand(self._path), self._client.account.url))
+        value = await read_blob(self._client, path)
+        if value is None or is_binary(self._binding):
+            return value
+        wants_text = str(self._binding.get("datatype", "")).lower() == "string"
+        return await as_text(value, path, required=wants_text)
 
 
 class BlobOutput(_BlobBinding):
+    takes_files = True
+
     async def write(self, value: Value, expand: Expand) -> None:
         if value == Value("json", b"null"):
             return
-        container, name = _blob_path(expand(self._path))
+        container, name = _blob_path(expand(self._path), self._client.account.url)
         data = unquoted(value.data) if value.kind == "json" else value.data
-        reply = await upload(self._client, f"{container}/{name}", data)
+        body = Path(value.path) if value.path else data
+        reply = await upload(self._client, f"{container}/{name}", body)
         for watcher in self._watchers:
             watcher(container, name, reply.headers["ETag"])

@@ -12,6 +12,7 @@ import time
 from collections.abc import Container, Iterable, Mapping
 from email.utils import formatdate, parsedate_to_datetime
 from functools import partial
+from pathlib import Path
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
@@ -23,7 +24,7 @@ from funcyard_core.sources.base import SourceContext
 from funcyard_core.sources.options import shared
 from funcyard_core.sources.storage.account import Account, Service, find_account
 from funcyard_core.sources.storage.identity import Tokens
-from funcyard_core.sources.storage.transport import Reply, ReplyTooLarge, Transport
+from funcyard_core.sources.storage.transport import Body, Reply, ReplyTooLarge, Transport, length
 
 _VERSIONS = {"blob": "2021-12-02", "queue": "2021-12-02", "table": "2020-12-06"}
 _SIGNED_HEADERS = (
@@ -53,17 +54,18 @@ class StorageClient:
         query: Mapping[str, object] = {},
         *,
         headers: Mapping[str, str] = {},
-        body: bytes | None = None,
+        body: Body | None = None,
         allow: Container[int] = (),
         retry: bool = False,
         repeated: bool = False,
         limit: int = 1 << 20,
         timeout_s: float | None = None,
+        into: Path | None = None,
     ) -> Reply:
         """Raises SourceUnavailable unless the status is a success, or one that is allowed.
 
         `repeated` marks the one request that polls this path. Its signature, a quarter of its
-        cost, is used again for a while.
+        cost, is used again for a while. With `into`, the reply's body goes to that file.
         """
         if {".", ".."} & set(path.split("/")):
             # A name may come from a caller, and servers and proxies resolve these.
@@ -78,11 +80,20 @@ class StorageClient:
                     if repeated and (self.account.key or self.account.signature):
                         self._kept[path] = period, url, signed
                 reply = await self._transport.send(
-                    method, url, signed, body, limit=limit, timeout_s=timeout_s or network.REPLY_S
+                    method,
+                    url,
+                    signed,
+                    body,
+                    limit=limit,
+                    timeout_s=timeout_s or network.REPLY_S,
+                    into=into,
                 )
             except SourceUnavailable as error:
-                if delay_s is None or isinstance(error, ReplyTooLarge):
-                    raise self.failure(f"cannot be read or written: {error}.") from None
+                failure = self.failure(f"cannot be read or written: {error}.")
+                if isinstance(error, ReplyTooLarge):
+                    raise ReplyTooLarge(str(failure), error.size_bytes) from None
+                if delay_s is None:
+                    raise failure from None
             else:
                 if delay_s is None or reply.status not in _PASSING:
                     break
@@ -102,7 +113,7 @@ class StorageClient:
         *,
         parent: tuple[str, Mapping[str, object]],
         headers: Mapping[str, str],
-        body: bytes,
+        body: Body,
         allow: Iterable[int] = (),
     ) -> Reply:
         """Write to a queue or container, which a PUT of `parent` makes if it is missing."""
@@ -139,7 +150,7 @@ class StorageClient:
         path: str,
         query: Mapping[str, object],
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: Body | None,
     ) -> tuple[URL, dict[str, str]]:
         account = self.account
         parts = filter(None, (urlencode(query, quote_via=quote), account.signature))
@@ -147,7 +158,7 @@ class StorageClient:
         signed = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _VERSIONS[account.service]}
         signed.update(headers)
         if body:
-            signed["Content-Length"] = str(len(body))
+            signed["Content-Length"] = str(length(body))
         if account.key:
             signed["Authorization"] = shared_key(account, method, url.raw_path, query, signed)
         elif not account.signature:

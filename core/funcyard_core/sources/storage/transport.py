@@ -2,7 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
@@ -11,9 +12,12 @@ from yarl import URL
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.sources import network
 from funcyard_core.sources.base import SourceContext
+from funcyard_core.spool import PIECE_BYTES
 
 # Azure's load balancers forget a connection after four idle minutes.
 _KEEP_ALIVE_S = 60
+
+Body = bytes | Path  # a file is sent piece by piece
 
 
 class Reply(NamedTuple):
@@ -53,32 +57,44 @@ class Transport:
         method: str,
         url: URL,
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: Body | None,
         *,
         limit: int,
         timeout_s: float,
+        into: Path | None = None,
     ) -> Reply:
-        """Raises SourceUnavailable with the bare cause. Each megabyte moved earns more time."""
+        """Raises SourceUnavailable with the bare cause. Each megabyte moved earns more time.
+
+        With `into`, a successful reply's body replaces that file's content.
+        """
         session = self._session or self._open()
         try:
             async with (
-                asyncio.timeout(timeout_s + (len(body or b"") >> 20)) as timeout,
+                asyncio.timeout(timeout_s + (length(body) >> 20)) as timeout,
                 session.request(
                     method,
                     url,
                     headers=headers,
-                    data=body,
+                    data=_read(body) if isinstance(body, Path) else body,
                     allow_redirects=False,
                     ssl=network.tls_context() if url.scheme == "https" else True,
                 ) as response,
             ):
-                chunks, size = [], 0
+                chunks: list[bytes] = []
+                size = written = 0
                 async for chunk in response.content.iter_any():
                     chunks.append(chunk)
                     size += len(chunk)
-                    if max(size, response.content_length or 0) > limit:
-                        raise ReplyTooLarge(f"its reply is over the limit of {limit >> 10} KiB")
+                    if (expected := max(size, response.content_length or 0)) > limit:
+                        cause = f"its reply is over the limit of {limit >> 10} KiB"
+                        raise ReplyTooLarge(cause, expected)
                     timeout.reschedule((timeout.when() or 0) + len(chunk) / 2**20)
+                    if into and response.ok and size - written >= PIECE_BYTES:
+                        await asyncio.to_thread(_write, into, written, chunks)
+                        chunks, written = [], size
+                if into and response.ok:
+                    await asyncio.to_thread(_write, into, written, chunks)
+                    chunks = []
                 return Reply(response.status, response.headers, b"".join(chunks))
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise SourceUnavailable(network.cause(error)) from None
@@ -90,3 +106,25 @@ class Transport:
 
 class ReplyTooLarge(SourceUnavailable):
     """Asking again would not help."""
+
+    def __init__(self, message: str, size_bytes: int) -> None:
+        super().__init__(message)
+        self.size_bytes = size_bytes
+
+
+def length(body: Body | None) -> int:
+    return body.stat().st_size if isinstance(body, Path) else len(body or b"")
+
+
+async def _read(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
+            yield piece
+
+
+def _write(path: Path, offset: int, chunks: list[bytes]) -> None:
+    # Not created here: the download may have been cancelled, and its file deleted.
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.writelines(chunks)
+        file.truncate()  # an earlier attempt may have got further
