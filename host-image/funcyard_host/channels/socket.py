@@ -36,7 +36,11 @@ class SocketConnector:
             # A worker that died may have left outputs here.
             outputs = spool.empty_folder(spool.directory / slot.name)
             ours = {"FUNCYARD_SOCKET": str(path), "FUNCYARD_SPOOL_DIR": str(outputs)}
-            slot.start(None, (app.environment if app else {}) | ours)
+            environment = (app.environment if app else {}) | ours
+            # The launcher's own arguments are the program and the worker's script.
+            arguments = environment.get("FUNCYARD_NODE_ARGUMENTS")
+            command = f'"$1" {arguments} "$2"' if arguments else None
+            slot.start(command, environment, app.directory if app else None)
             return await greeted
         finally:
             server.close()

@@ -14,6 +14,8 @@ const { promisify } = require("node:util");
 const V3_NAME = "azure-functions-v3";
 const LOCK_STALE_MS = 15_000;
 const NPM_TIMEOUT_MS = 8 * 60_000;
+// Options that load the app's own code, which npm would not find from its folder.
+const PRELOADS = /(^|\s)(-r|--require|--import|--(experimental-)?loader)(=|\s+)("[^"]*"|\S+)/g;
 
 /** @typedef {(level: string, message: string) => void} Log */
 
@@ -145,7 +147,9 @@ async function npmInstall(cwd) {
     "--omit=dev --install-links --no-audit --no-fund --no-update-notifier --fetch-retries=0 --fetch-timeout=60000";
   const args = ["install", "--loglevel=error", ...options.split(" ")];
   try {
-    await promisify(execFile)("npm", args, { cwd, timeout: NPM_TIMEOUT_MS, maxBuffer: 16 << 20 });
+    const env = { ...process.env, NODE_OPTIONS: process.env.NODE_OPTIONS?.replace(PRELOADS, "") };
+    const options = { cwd, env, timeout: NPM_TIMEOUT_MS, maxBuffer: 16 << 20 };
+    await promisify(execFile)("npm", args, options);
   } catch (error) {
     const { code, stderr } = /** @type {{code?: unknown, stderr?: string}} */ (error);
     if (code === "ENOENT") throw new DependenciesMissing("npm is not installed.");
