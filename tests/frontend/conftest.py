@@ -128,7 +128,7 @@ class Worker:
 def dispatching(frontend, tmp_path):
     """Put the host's own HTTP side behind the FrontEnd, with one function at /api/f."""
 
-    async def start(**host_json):
+    async def start(memory_bytes=1 << 30, **host_json):
         (tmp_path / "host.json").write_text(json.dumps({"version": "2.0"} | host_json))
         settings, worker = Settings({}), Worker()
         config = read_host_json(tmp_path, settings)
@@ -136,7 +136,8 @@ def dispatching(frontend, tmp_path):
         [spec] = check_functions([FunctionMetadata("f", [trigger])], settings, config)
         runtime = Runtime(worker, SimpleNamespace(write=lambda *_: None), None)
         assign = SimpleNamespace(enforce_keys=False, cors_origins=[], keys={}, settings={})
-        dispatcher = Dispatcher(runtime, [Function(spec, None, config)], config, assign, None)
+        functions = [Function(spec, None, config)]
+        dispatcher = Dispatcher(runtime, functions, config, assign, None, memory_bytes)
         app = frontend.route(host := await frontend.host())
         host.serve(dispatcher.handle, dispatcher.hang_up)
         await frontend.until(lambda: app.usable)

@@ -1,4 +1,5 @@
 import logging
+from types import SimpleNamespace
 
 import pytest
 from multidict import CIMultiDict
@@ -60,13 +61,14 @@ async def test_an_upload_waits_for_credit_and_a_hang_up_cancels_it(frontend):
 async def test_an_upload_that_stalls_is_408_and_is_cancelled(frontend, monkeypatch):
     monkeypatch.setattr(bodies, "CLIENT_TIMEOUT_S", 0)
     app = frontend.route(host := await frontend.host())
-    bodies_heard = []
-    host.serve(lambda session, request, _: session.collect(request.id, b"", bodies_heard.append))
+    heard = []
+    sink = SimpleNamespace(from_frontend=lambda message, _: heard.append(type(message)))
+    host.serve(lambda session, request, _: session.streams.update({request.id: sink}))
     reader, writer = await frontend.raw(POST + b"Content-Length: 9000000\r\n\r\nhalf")
     assert b" 408 " in await reader.readline()
     writer.close()
-    await frontend.until(lambda: bodies_heard)
-    assert (bodies_heard, app.requests, app.usable[0].uploads) == ([None], 0, {})
+    await frontend.until(lambda: Cancel in heard)
+    assert (app.requests, app.usable[0].uploads) == (0, {})
 
 
 async def test_a_chunked_body_is_cut_off_at_the_limit(frontend):

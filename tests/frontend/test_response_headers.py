@@ -55,7 +55,7 @@ async def test_a_functions_own_type_date_and_server_are_kept(frontend, answer):
 
 
 @pytest.mark.parametrize("sent", [b"nonsense\r\n\r\n", GET.replace(b"app", b"nobody")])
-async def test_an_error_names_no_software(frontend, sent):
+async def test_an_error_names_no_software(frontend, host, sent):
     reader, writer = await frontend.raw(sent)
     head = (await reader.readuntil(b"\r\n\r\n")).lower()
     writer.close()

@@ -52,7 +52,7 @@ BAD = {
     "UTF-16": ("{}".encode("utf-16"), "Save it as UTF-8"),
     "deep nesting": ("[" * 100_000, "nests deeper"),
     "an array": ([], "one JSON object"),
-    "a number of minutes": ({"version": "2.0", "functionTimeout": 5}, "hh:mm:ss"),
+    "a number of minutes": ({"version": "2.0", "functionTimeout": "5m"}, "hh:mm:ss"),
     "a level": ({"version": "2.0", "logging": {"logLevel": {"default": "Loud"}}}, "one of Trace"),
     "a section": ({"version": "2.0", "extensions": {"http": 1}}, "extensions.http must be"),
 }

@@ -18,6 +18,7 @@ from funcyard_host.http import responses
 from funcyard_host.http.host_headers import HostHeaders, with_host_headers
 from funcyard_host.http.query import parse_query
 from funcyard_host.http.session import Headers, Session
+from funcyard_host.http.whole_body import WholeBody
 from funcyard_host.pool import Pool
 from funcyard_host.worker import Worker
 
@@ -46,6 +47,7 @@ class HttpCall(Call):
     # Messages that came early: for a worker not yet chosen, or behind outputs being written.
     for_worker: _Messages | None = None
     for_frontend: _Messages | None = None
+    whole_body: WholeBody | None = None
     followed = False  # whether it is among its session's `streams`
     uploading = False
     responding = False
@@ -80,6 +82,10 @@ class HttpCall(Call):
 
     def expect_body(self) -> None:
         self.uploading, self.for_worker = True, []
+
+    def take_whole_body(self, body: bytes, whole: WholeBody) -> None:
+        self.body, self.whole_body, self.hung_up = body, whole, whole.hung_up
+        self.request.more = False
 
     def hang_up(self) -> None:
         if not self.hung_up:
@@ -218,6 +224,9 @@ class HttpCall(Call):
         self.over = True
         if self.followed:
             self.session.streams.pop(self.request.id, None)
+            if self.whole_body is not None:
+                self.body = b""
+                self.whole_body.close()
         self.endpoint.finished()
 
 

@@ -20,9 +20,13 @@ from funcyard_host.http.query import parse_query
 from funcyard_host.http.router import Router, split_path
 from funcyard_host.http.session import Session
 from funcyard_host.http.template import Segment, parse_template
+from funcyard_host.http.whole_body import BodyRoom, NotCollected, WholeBody
 
 Admin = Callable[[Request, list[str], bytes, HostJson], Awaitable[responses.Response]]
 
+# Of the instance's memory. The rest is for the workers, and for copies and parsed JSON.
+_BODIES_SHARE = 1 / 16
+_RETRY_SOON = [("Retry-After", "1")]
 _HOME_PAGE: responses.Response = (200, responses.TEXT, b"This function app is up and running.\n")
 
 
@@ -34,7 +38,9 @@ class Dispatcher:
         host: HostJson,
         assign: Assign,
         admin: Admin,
+        memory_bytes: int = 1536 << 20,
     ) -> None:
+        """`memory_bytes` is the whole instance's."""
         self.outstanding = 0
         self.hang_up = partial(tell_hang_ups, runtime.pool)
         self._pool = runtime.pool
@@ -43,6 +49,7 @@ class Dispatcher:
         self._enforce_keys = assign.enforce_keys
         self._waiting: deque[HttpCall] = deque()
         self._running = 0
+        self._room = BodyRoom(int(memory_bytes * _BODIES_SHARE))
         self._headers = None
         if host.custom_headers or host.hsts or assign.cors_origins:
             self._headers = HeaderPolicy(host, assign)
@@ -86,29 +93,31 @@ class Dispatcher:
             return
         endpoint, params = found
         if status := self._refusal(endpoint, request, path, query):
-            own = [("Retry-After", "1")] if status == 429 else []
+            own = _RETRY_SOON if status == 429 else []
             session.respond(request.id, status, with_host_headers(own, added))
-        elif request.more and (endpoint is None or endpoint.needs_whole_body):
-            session.collect(request.id, body, lambda whole: self._again(session, request, whole))
         elif endpoint is None:
             self.outstanding += 1
-            spawn(self._call_admin(session, request, split_path(path)[1:], body, added))
+            whole = None
+            if request.more and not _is_ping(path):  # which needs no key, and reads no body
+                whole = WholeBody(self._room, session, request.id, body)
+            spawn(self._call_admin(session, request, body, whole, added))
         elif not self._pool.available and not request.more:
             session.send(Refused(request.id))
         else:
             self.outstanding += 1
             call = HttpCall(endpoint, session, request, body, query, params, added)
-            if endpoint.direct and not request.more:
-                call.begin()
+            if not request.more:
+                if endpoint.direct:
+                    call.begin()
+                    return
+            elif endpoint.needs_whole_body:
+                spawn(
+                    self._start_when_whole(call, WholeBody(self._room, session, request.id, body))
+                )
                 return
-            call.follow()
-            if request.more:
-                call.expect_body()
-            if self._host.max_concurrent_requests is None:
-                call.begin()
             else:
-                self._waiting.append(call)
-                self._start_waiting()
+                call.expect_body()
+            self._start(call)
 
     def _refusal(
         self, endpoint: Endpoint | None, request: Request, path: str, query: dict[str, str]
@@ -124,24 +133,45 @@ class Dispatcher:
         limit = self._host.max_outstanding_requests
         return 429 if limit is not None and self.outstanding >= limit else 0
 
-    def _again(self, session: Session, request: Request, body: bytes | None) -> None:
-        if body is not None:
-            request.more = False
-            # The FrontEnd no longer has the body to send elsewhere, so wait for a worker.
-            self._pool.dispatch(lambda _: self.handle(session, request, body))
+    def _start(self, call: HttpCall) -> None:
+        call.follow()
+        if self._host.max_concurrent_requests is None:
+            call.begin()
+        else:
+            self._waiting.append(call)
+            self._start_waiting()
+
+    async def _start_when_whole(self, call: HttpCall, whole: WholeBody) -> None:
+        call.body = b""  # the first part is in the file too
+        try:
+            call.take_whole_body(await whole.read(), whole)
+        except NotCollected as error:
+            whole.close()
+            self.outstanding -= 1
+            status, headers, text = _no_room(error)
+            headers = with_host_headers(headers, call.added_headers)
+            call.session.respond(call.request.id, status, headers, text)
+        else:
+            self._start(call)
 
     async def _call_admin(
         self,
         session: Session,
         request: Request,
-        path: list[str],
         body: bytes,
+        whole: WholeBody | None,
         added: HostHeaders | None,
     ) -> None:
         status, headers, answer = 500, list[tuple[str, str]](), b""
+        path = split_path(request.target.partition("?")[0])[1:]
         try:
+            body = body if whole is None else await whole.read()
             status, headers, answer = await self._admin(request, path, body, self._host)
+        except NotCollected as error:
+            status, headers, answer = _no_room(error)
         finally:
+            if whole is not None:
+                whole.close()
             self.outstanding -= 1
             session.respond(request.id, status, with_host_headers(headers, added), answer)
 
@@ -161,3 +191,7 @@ class Dispatcher:
 
 def _is_ping(path: str) -> bool:
     return split_path(path.lower())[1:] == ["host", "ping"]
+
+
+def _no_room(error: NotCollected) -> responses.Response:
+    return 429, responses.TEXT + _RETRY_SOON, f"{error}\n".encode()

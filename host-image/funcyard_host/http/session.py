@@ -52,10 +52,6 @@ class Session:
             self.streams[request_id] = sender = _Sender(self, body)
             sender.from_frontend(Credit(request_id, WINDOW_BYTES), b"")
 
-    def collect(self, request_id: int, first: bytes, then: Callable[[bytes | None], None]) -> None:
-        """Receive the rest of a body, which the FrontEnd bounds. None if it never comes."""
-        self.streams[request_id] = _Collector(self, [first], then)
-
     def _greet(self, message: Any, _: bytes) -> None:
         theirs, ours = self._secrets
         secret = message.secret if isinstance(message, wire.Greeting) else ""
@@ -105,20 +101,3 @@ class _Sender:
                 session.send(End(message.id))
         if self._sent >= size or isinstance(message, Cancel):
             del session.streams[message.id]
-
-
-class _Collector:
-    def __init__(
-        self, session: Session, chunks: list[bytes], then: Callable[[bytes | None], None]
-    ) -> None:
-        self._session = session
-        self._chunks = chunks
-        self._then = then
-
-    def from_frontend(self, message: Any, blob: bytes) -> None:
-        if isinstance(message, Chunk):
-            self._chunks.append(blob)
-            self._session.send(Credit(message.id, len(blob)))
-        elif isinstance(message, End | Cancel):
-            del self._session.streams[message.id]
-            self._then(b"".join(self._chunks) if isinstance(message, End) else None)
