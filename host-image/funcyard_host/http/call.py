@@ -1,6 +1,5 @@
 """A call by an HTTP request. Bodies that stream are passed through, message by message."""
 
-from collections.abc import Callable, Container
 from time import monotonic
 from typing import Any
 
@@ -12,35 +11,16 @@ from funcyard_core.wire import link
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.stream import Cancel, Chunk, Credit, End
 from funcyard_host import expressions
-from funcyard_host.calls import Call, Runtime
-from funcyard_host.function import Function
+from funcyard_host.calls import Call
 from funcyard_host.http import responses
+from funcyard_host.http.endpoint import Endpoint
 from funcyard_host.http.host_headers import HostHeaders, with_host_headers
 from funcyard_host.http.query import parse_query
-from funcyard_host.http.session import Headers, Session
+from funcyard_host.http.session import Session
 from funcyard_host.http.whole_body import WholeBody
-from funcyard_host.pool import Pool
 from funcyard_host.worker import Worker
 
 _Messages = list[tuple[Any, bytes]]
-
-
-class Endpoint:
-    """An HTTP function, with what its requests would otherwise each work out."""
-
-    def __init__(
-        self, runtime: Runtime, function: Function, finished: Callable[[], None], *, queued: bool
-    ) -> None:
-        """`queued` says that calls may wait their turn under `maxConcurrentRequests`."""
-        self.runtime = runtime
-        self.function = function
-        self.finished = finished
-        self.keys: frozenset[str] | None = None  # None lets everyone in
-        self.plain = not function.inputs and function.spec.retry is None
-        self.direct = self.plain and not queued  # a call is with a worker as soon as it begins
-        # Expressions may name the body's fields, and a retry must send it again.
-        self.needs_whole_body = function.uses_metadata or function.spec.retry is not None
-        self.checked_head: tuple[int, Headers] = (204, [])
 
 
 class HttpCall(Call):
@@ -228,17 +208,3 @@ class HttpCall(Call):
                 self.body = b""
                 self.whole_body.close()
         self.endpoint.finished()
-
-
-def tell_hang_ups(pool: Pool, session: Session, request_ids: Container[int] | None) -> None:
-    """Find the calls of these requests, or of all the session's, and say that their clients left.
-
-    Calls that went straight to a worker are kept by their request's id nowhere, as that would
-    cost every request something for the sake of a few.
-    """
-    for worker in pool.workers:
-        for call in list(worker.calls.values()):
-            if not isinstance(call, HttpCall) or call.session is not session:
-                continue
-            if request_ids is None or call.request.id in request_ids:
-                call.hang_up()

@@ -14,7 +14,9 @@ from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson
 from funcyard_host.http import responses
 from funcyard_host.http.auth import accepted_keys, has_key
-from funcyard_host.http.call import Endpoint, HttpCall, tell_hang_ups
+from funcyard_host.http.call import HttpCall
+from funcyard_host.http.endpoint import Endpoint
+from funcyard_host.http.hang_ups import tell_hang_ups
 from funcyard_host.http.host_headers import HeaderPolicy, HostHeaders, with_host_headers
 from funcyard_host.http.query import parse_query
 from funcyard_host.http.router import Router, split_path

@@ -1,0 +1,25 @@
+"""An HTTP function, as the dispatcher keeps it."""
+
+from collections.abc import Callable
+
+from funcyard_host.calls import Runtime
+from funcyard_host.function import Function
+from funcyard_host.http.session import Headers
+
+
+class Endpoint:
+    """An HTTP function, with what its requests would otherwise each work out."""
+
+    def __init__(
+        self, runtime: Runtime, function: Function, finished: Callable[[], None], *, queued: bool
+    ) -> None:
+        """`queued` says that calls may wait their turn under `maxConcurrentRequests`."""
+        self.runtime = runtime
+        self.function = function
+        self.finished = finished
+        self.keys: frozenset[str] | None = None  # None lets everyone in
+        self.plain = not function.inputs and function.spec.retry is None
+        self.direct = self.plain and not queued  # a call is with a worker as soon as it begins
+        # Expressions may name the body's fields, and a retry must send it again.
+        self.needs_whole_body = function.uses_metadata or function.spec.retry is not None
+        self.checked_head: tuple[int, Headers] = (204, [])
