@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import contextlib
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,10 @@ async def count(azurite: Azurite, size: str, state: str, seconds: float) -> str:
     calls: Counter[str] = Counter()
 
     async def watch(trigger: Any, seconds: float) -> None:
-        for _ in range(round(seconds / POLL_S)):
-            await asyncio.gather(trigger.backlog(), asyncio.sleep(POLL_S))
+        end_s = time.monotonic() + seconds
+        while time.monotonic() < end_s:
+            # As in the controller, a poll that fails is followed by the next.
+            await asyncio.gather(trigger.backlog(), asyncio.sleep(POLL_S), return_exceptions=True)
 
     async def note(method: str, url: Any) -> None:
         calls[kind_of(method, url)] += 1

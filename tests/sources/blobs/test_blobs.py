@@ -215,7 +215,7 @@ async def test_an_output_makes_its_container_and_fires_a_trigger_without_a_scan(
     output = {"type": "blob", "path": box + "/{name}"}
     await app.write(output, Value("json", b'{"a":1}'), name="x" * 1000)
     [event] = await host.has(1)
-    assert event.value == Value("string", b'{"a":1}')
+    assert event.value == Value("bytes", b'{"a":1}')
 
 
 async def test_an_input_is_text_or_bytes_or_absent(container, instance):

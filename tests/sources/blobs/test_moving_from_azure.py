@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from funcyard_core.sources.storage import blob_inherited
 from funcyard_core.sources.storage.account import EMULATOR_ACCOUNT
 from tests.support.blob_triggers import (
     HostStorage,
@@ -115,6 +116,24 @@ async def test_azures_queue_is_taken_once_azure_stops_and_only_for_this_function
     [left] = queue.peek_messages(32)
     assert json.loads(base64.b64decode(left.content))["FunctionId"] == "Host.Functions.other"
     assert (left.dequeue_count, names(host)) == (0, ["a"])
+
+
+async def test_work_is_found_behind_more_than_a_batch_of_other_messages(
+    azure, container, instance, name, monkeypatch
+):
+    monkeypatch.setattr(blob_inherited, "MAX_BATCH", 2)
+    etag = upload(container, "a")["a"]
+    azure.receipt(name, container, "a", etag)
+    for _ in range(3):
+        azure.queued(name, container, "a", etag, "Host.Functions.other")
+    await begin(instance, trigger(container))
+    watch = instance(instance="").trigger(trigger(container))
+    azure.queued(name, container, "a", etag)
+    await until(watch.backlog)
+    host = instance().listen(trigger(container))
+    await finish(instance, host, 1, trigger(container))
+    await until_idle(watch)
+    assert len(azure.queue(f"azure-webjobs-blobtrigger-{name}").peek_messages(32)) == 3
 
 
 async def test_an_event_grid_source_has_what_came_during_the_switch_over(
