@@ -1,8 +1,10 @@
 import json
+import os
 
 import pytest
 from azure.data.tables import EdmType, TableClient
 
+from funcyard_core import spool
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.sources.payloads import json_value
 from funcyard_core.sources.storage import tables
@@ -56,6 +58,18 @@ async def test_a_query_pages_filters_and_takes(table, monkeypatch):
     assert [e["RowKey"] for e in await table.read(partitionKey="q", take=50)] == rows[:50]
     either = "RowKey eq '001' or RowKey eq '{row}'"
     assert len(await table.read({"row": "002"}, partitionKey="p", filter=either)) == 2
+
+
+async def test_a_large_result_lies_in_a_file_until_its_call_ends(table, monkeypatch):
+    monkeypatch.setattr(tables, "_PAGE_SIZE", 7)
+    monkeypatch.setattr(spool, "LARGE_BYTES", 500)
+    rows = [{"PartitionKey": "p", "RowKey": f"{number:02}"} for number in range(50)]
+    await table.write(rows)
+    with spool.Files() as files:
+        value = await table.app.read(table.binding)
+        assert (value.data, json.loads(value.loaded().data)) == (b"", rows)
+        assert files.claim.held_bytes == value.size
+    assert not os.path.exists(value.path)
 
 
 def test_a_callers_value_stays_a_value_in_a_filter():

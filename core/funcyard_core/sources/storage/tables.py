@@ -1,11 +1,14 @@
 """The `table` input and output."""
 
+import asyncio
 import re
 import uuid
+from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
 
+from funcyard_core import spool
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Expand, SourceContext
 from funcyard_core.sources.options import is_deferred, number, required
@@ -68,6 +71,31 @@ def _from_storage(entity: Entity) -> Entity:
     }
 
 
+async def _json_array(pages: AsyncIterator[list[Entity]]) -> Value:
+    """A large result goes to a file a page at a time, so that the host never holds all of it."""
+    text, separator, path = bytearray(b"["), b"", ""
+
+    async def spill() -> None:
+        nonlocal path
+        files = spool.current_files()
+        await files.claim.take(len(text))
+        path = path or files.new_path()
+        with open(path, "ab") as file:
+            await asyncio.to_thread(file.write, text)
+        text.clear()
+
+    async for page in pages:
+        if page:
+            text += separator + msgspec.json.encode(page)[1:-1]
+            separator = b","
+        if len(text) > spool.LARGE_BYTES:
+            await spill()
+    text += b"]"
+    if path:
+        await spill()
+    return Value("json", bytes(text), path)
+
+
 class _TableBinding:
     def __init__(self, binding: Binding, context: SourceContext) -> None:
         self._client = open_client(context, binding.get("connection"), "table")
@@ -113,15 +141,14 @@ class TableInput(_TableBinding):
         conditions = [f"PartitionKey eq {_quoted(key)}" for key in keys]
         if self._filter:
             conditions.append(f"({fill_filter(self._filter, expand)})")
-        return json_value(await self._query(table, " and ".join(conditions)))
+        return await _json_array(self._pages(table, " and ".join(conditions)))
 
-    async def _query(self, table: str, condition: str) -> list[Entity]:
+    async def _pages(self, table: str, condition: str) -> AsyncIterator[list[Entity]]:
         query: dict[str, object] = {"$filter": condition} if condition else {}
-        entities: list[Entity] = []
         place: dict[str, str] = {}
-        room = _MAX_RESULT_BYTES
+        count, room = 0, _MAX_RESULT_BYTES
         while True:
-            top = min(self._take - len(entities), _PAGE_SIZE) if self._take else _PAGE_SIZE
+            top = min(self._take - count, _PAGE_SIZE) if self._take else _PAGE_SIZE
             reply = await self._client.request(
                 "GET",
                 f"{table}()",
@@ -133,13 +160,14 @@ class TableInput(_TableBinding):
                 timeout_s=40,
             )
             if reply.status == 404:
-                return entities
-            room -= len(reply.body)
-            entities += map(_from_storage, msgspec.json.decode(reply.body)["value"])
+                return
+            page = [_from_storage(each) for each in msgspec.json.decode(reply.body)["value"]]
+            count, room = count + len(page), room - len(reply.body)
+            yield page
             following = {f"Next{k}": reply.headers.get(f"x-ms-continuation-Next{k}") for k in _KEYS}
             place = {name: token for name, token in following.items() if token}
-            if not place or 0 < self._take <= len(entities):
-                return entities
+            if not place or 0 < self._take <= count:
+                return
 
 
 class TableOutput(_TableBinding):
