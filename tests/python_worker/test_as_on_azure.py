@@ -64,3 +64,9 @@ async def test_def_functions_run_side_by_side_under_gevent(tmp_path):
                 assert (await worker.answer(call)).outputs["$return"].data == b"met"
             assert (await worker.http("awaited")).outputs["$return"].data == b"awaited"
         await until(lambda: len(worker.logs) == 120)
+
+
+def test_gevent_is_refused_in_the_hosts_process(start_app):
+    spec = {"runtime": {"stack": "python", "inProcess": True}}
+    with start_app({"function_app.py": GEVENT_APP}, spec=spec, ready=False) as run:
+        assert "Remove runtime.inProcess" in run.wait_for_condition("Ready", "False")["message"]

@@ -52,6 +52,7 @@ LACKING = {
     },
     "vendor/greeting/package.json": {"name": "greeting", "version": "1.0.0"},
     "vendor/greeting/index.js": "module.exports = 'installed';",
+    "preload.js": "",
     "a.cjs": "console.log('require', require('greeting'));",
     "b.mjs": "import greeting from 'greeting'; console.log('import', greeting);",
 }
@@ -65,6 +66,8 @@ def run(start_paths, tmp_path_factory):
     for name, files in apps.items():
         write_files(home / name, files)
         spec = {"runtime": {"stack": "node"}, "package": {"path": name}}
+        if files is LACKING:  # npm runs in another folder, and must not look for this file
+            spec["settings"] = {"NODE_OPTIONS": "--require ./preload.js"}
         resources.append(resource("FunctionApp", name, spec=spec))
     return start_paths(
         write_manifest(home / "apps.yaml", *resources), env={"npm_config_offline": "true"}

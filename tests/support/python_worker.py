@@ -1,4 +1,4 @@
-"""Plays the host to one real Python worker process."""
+"""Plays the host to one real Python worker process or, given its `main`, a Node one."""
 
 import asyncio
 import contextlib
@@ -47,7 +47,7 @@ class PythonWorker:
         self._inboxes = defaultdict(asyncio.Queue)
         self._ids = itertools.count(1)
 
-    async def start(self, python=sys.executable, spool=""):
+    async def start(self, python=sys.executable, spool="", main=MAIN):
         loop = asyncio.get_running_loop()
         self.channel = Channel(
             wire.from_worker, self._receive, max_frame_bytes=wire.MAX_FRAME_BYTES
@@ -60,7 +60,7 @@ class PythonWorker:
                 "FUNCYARD_PYTHON_FALLBACK": sysconfig.get_path("purelib"),
             }
             self.process = await asyncio.create_subprocess_exec(
-                python, MAIN, env=os.environ | environment
+                python, main, env=os.environ | environment
             )
             self.hello, _ = await self.next(0)
             server.close()
