@@ -13,7 +13,7 @@ from funcyard_core.sources.storage.blob_azure import (
     find_azure_hosts,
     mention_other_hosts,
 )
-from funcyard_core.sources.storage.blob_inherited import version_1_id
+from funcyard_core.sources.storage.blob_inherited import inherited_queues, version_1_id
 from funcyard_core.sources.storage.blob_listing import http_time_s, list_all
 from funcyard_core.sources.storage.blob_receipts import HOSTS
 from funcyard_core.sources.storage.blob_scan import Bookmark, Scan
@@ -30,6 +30,8 @@ async def first_bookmark(scan: Scan) -> Bookmark:
     same = earlier.get(version_1_id(scan, scan.blobs.account.name))
     azure = await find_azure_hosts(scan)
     first = Bookmark(watched=scan.watched, azure_ids=tuple(host.id for host in azure))
+    # From the start, so that the controller watches them even if this host stops at once.
+    first = replace(first, inherited=await inherited_queues(scan, first))
     for host in azure:
         async for version in host.receipts.incomplete(scan.container):
             if scan.pattern.match(version.name) is not None:
