@@ -1,9 +1,11 @@
+import http.client
 import json
 import random
 import shutil
 import subprocess
 
 import pytest
+from azure.storage.blob import BlobServiceClient
 
 from tests.stacks.projects import ROOT, assert_events_arrive_as_written, handler_app, http_function
 
@@ -17,6 +19,10 @@ def posted(start_app, storage):
         "respond/function.json": http_function(
             {"type": "queue", "direction": "out", "name": "job"} | QUEUE
         ),
+        "copy/function.json": http_function(
+            {"type": "blob", "name": "blob", "path": "custom-files/in", "dataType": "binary"},
+            {"type": "blob", "direction": "out", "name": "copy", "path": "custom-files/out"},
+        ),
         "unknown/function.json": http_function(),
         "job/function.json": {"bindings": [{"type": "queueTrigger", "name": "item"} | QUEUE]},
     }
@@ -29,7 +35,8 @@ def posted(start_app, storage):
 def forwarded(start_app):
     files = {f"{name}/function.json": http_function() for name in ("events", "mirror", "work")}
     files["any/function.json"] = http_function(route="any/{*rest}")
-    return start_app(handler_app(enableProxyingHttpRequest=True) | files)
+    host = {"telemetryMode": "OpenTelemetry"}
+    return start_app(handler_app(host, enableProxyingHttpRequest=True) | files)
 
 
 def test_a_request_is_posted_as_json(posted):
@@ -68,6 +75,23 @@ def test_outputs_and_logs_are_taken_and_strings_arrive_encoded_twice(posted):
     assert "QueueTrigger" not in sent["Metadata"]
 
 
+def test_metadata_has_a_payloads_fields_and_a_repeated_keys_last_value(posted):
+    sent = posted.post("/api/echo/a?q=1&q=2").json()
+    assert (sent["Data"]["req"]["Query"], sent["Metadata"]["q"]) == ({"q": "1,2"}, '"2"')
+    posted.post("/api/respond", json.dumps({"outputs": {"job": {"id": "order-7"}}}))
+    sent = json.loads(posted.wait_for_log("order-7", function="job")["message"])
+    assert sent["Metadata"]["Id"] == '"order-7"'
+
+
+def test_a_large_blob_and_a_large_body_pass_through_files(posted, storage):
+    service = BlobServiceClient.from_connection_string(storage.connection_string)
+    container, data = service.create_container("custom-files"), random.Random(1).randbytes(3 << 19)
+    container.upload_blob("in", data)
+    assert posted.post("/api/copy").status == 204
+    assert container.download_blob("out").readall() == data
+    assert posted.post("/api/echo/a", data.hex()).json()["Data"]["req"]["Body"] == data.hex()
+
+
 @pytest.mark.parametrize(
     "path, body, cause",
     [
@@ -98,6 +122,17 @@ def test_forwarded_bodies_stream(forwarded, tmp_path):
     body = random.Random(1).randbytes(3_000_000)
     assert forwarded.post("/api/mirror", body).body == body
     assert_events_arrive_as_written(forwarded, tmp_path / "gate")
+
+
+def test_a_stream_that_breaks_gives_its_first_part_and_breaks_the_connection(forwarded):
+    for _ in range(10):  # the part and the break may be read together
+        with pytest.raises(http.client.IncompleteRead) as broken:
+            forwarded.get("/api/events?do=break-off")
+        assert broken.value.partial == b"data: first\n\n"
+
+
+def test_an_app_that_uses_opentelemetry_gets_a_sampled_trace(forwarded):
+    assert forwarded.get("/api/any/a").json()["headers"]["traceparent"].endswith("-01")
 
 
 def test_a_dropped_connection_does_not_run_the_function_again(forwarded):

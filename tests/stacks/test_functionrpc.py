@@ -1,6 +1,7 @@
 """What the host says to a FunctionRpc worker, as told by one that echoes it."""
 
 import json
+import socket
 
 import pytest
 
@@ -32,12 +33,13 @@ def plain(start_app, tmp_path_factory):
     ]
     settings = rpc_worker(tmp_path_factory.mktemp("worker"), "echo_worker.py", profiles=profiles)
     settings |= {"MODE": "ON", "FROM_APP": "$(id) ;"}
-    return start_app(FILES, settings=settings, env={"FROM_IMAGE": "d e"})
+    environment = {"FROM_IMAGE": "d e", "FUNCYARD_MEMORY_BYTES": str(24 << 20)}
+    return start_app(FILES, settings=settings, env=environment)
 
 
-def echo(run):
+def echo(run, body='{"a":1}'):
     headers = {"Content-Type": "application/json", "X-Empty": ""}
-    return run.post("/api/echo/n?q=1&empty=", '{"a":1}', headers=headers).json()
+    return run.post("/api/echo/n?q=1&empty=", body, headers=headers).json()
 
 
 def test_the_command_comes_from_worker_config(plain):
@@ -74,6 +76,30 @@ def test_a_request_to_a_worker_with_no_capabilities(plain):
     assert len(seen["trace_context"]["trace_parent"]) == 55
 
 
+def hang_up(run, mark, until):
+    with socket.create_connection(("127.0.0.1", run.port)) as client:
+        request = f"GET /api/work?mark={mark}&until={until} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        client.sendall(request.encode())
+        run.wait(mark.exists, "the function to start")
+
+
+def test_a_worker_that_takes_no_cancellations_is_not_told_of_a_hang_up(plain, tmp_path):
+    hang_up(plain, tmp_path / "mark", tmp_path / "gate")
+    for _ in range(3):  # these follow the hang-up through the FrontEnd, the host and the worker
+        echo(plain)
+    (tmp_path / "gate").touch()
+    assert not plain.find_logs("cancel")
+
+
+def test_a_call_too_large_for_the_hosts_memory_fails_alone(plain):
+    assert echo(plain, "x" * (3 << 19))["input_data"][0]["data"]["http"]["body"] == {
+        "string": "x" * (3 << 19)
+    }
+    assert plain.post("/api/echo/n", bytes(3 << 20)).status == 500
+    plain.wait_for_log("inputs are 3 MiB.* can pass 2 MiB.* larger sku", function="echo")
+    assert echo(plain)["load"]["name"] == "echo"
+
+
 def test_capabilities_change_the_wire(start_app, tmp_path):
     settings = rpc_worker(tmp_path / "worker", "echo_worker.py")
     settings |= {"CAPABILITIES": CAPABILITIES, "FAREWELL": str(tmp_path / "bye")}
@@ -94,8 +120,11 @@ def test_capabilities_change_the_wire(start_app, tmp_path):
     assert http["nullable_query"] == {"q": {"value": "1"}, "empty": {"value": ""}}
     assert "req" not in seen["trigger_metadata"]
 
+    hang_up(run, tmp_path / "mark", tmp_path / "never")
+    run.wait_for_log("The call was cancelled", function="work")
+    since = len(run.logs)
     assert run.get(f"/api/work?until={tmp_path}/never").status == 500
-    run.wait_for_log("asked to cancel")
+    run.wait_for_log("asked to cancel", since)
     assert run.stop() == 0
     assert (tmp_path / "bye").read_text() == "bye"
 
@@ -114,7 +143,8 @@ def test_capabilities_change_the_wire(start_app, tmp_path):
         ({"string": "plain"}, 200, "plain", "text/plain"),
         ({"int": 5}, 200, "5", "text/plain"),
         ({}, 204, "", None),
-        ({"http": {"status_code": "fine"}}, 500, "", None),
+        ({"http": {"status_code": "fine"}}, 200, "", None),
+        ({"http": {"status_code": "99"}}, 500, "", None),
         ({"http": {"body": {"json": "{"}}}, 500, "", None),
     ],
 )

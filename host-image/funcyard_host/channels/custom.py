@@ -1,42 +1,23 @@
 """Custom handlers: a web server of the app's own, which is posted one JSON document per call."""
 
-import base64
-import binascii
+import asyncio
 import contextlib
-import re
 import socket
 import uuid
 from pathlib import Path
-from time import time
 from typing import Any
-
-import msgspec
-from aiohttp import hdrs
-from multidict import istr
 
 from funcyard_core.config import is_true
 from funcyard_core.errors import AppConfigError
-from funcyard_core.service import timestamp
-from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
-from funcyard_host.channels import command, proxy
-from funcyard_host.channels.adapter import (
-    HOST_VERSION,
-    Adapter,
-    Call,
-    CallFailed,
-    is_binary,
-    unless,
-)
+from funcyard_host.channels import command, large_values, proxy
+from funcyard_host.channels.adapter import HOST_VERSION, Adapter
 from funcyard_host.channels.base import AppContext, WorkerChannel
+from funcyard_host.channels.call import Call, CallFailed, unless
+from funcyard_host.channels.custom_payloads import parse_reply, read_outputs, request
 from funcyard_host.logs import INFORMATION
 from funcyard_host.slot import Slot
-
-_encode = msgspec.json.encode
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)?")
-# Handlers look headers up as Azure's server spells the well-known ones.
-_SPELLINGS = {name.lower(): str(name) for name in vars(hdrs).values() if isinstance(name, istr)}
 
 
 class CustomHandlerConnector:
@@ -64,7 +45,7 @@ class CustomHandlerConnector:
         forwards = any(
             is_true(section.get(f"enable{way}httprequest")) for way in ("forwarding", "proxying")
         )
-        channel = _Channel(slot, receive, port, forwards)
+        channel = _Channel(slot, receive, app, port, forwards)
         try:
             slot.start(line, environment, cwd)
             await channel.ready()
@@ -106,8 +87,10 @@ def _command_line(
 
 
 class _Channel(Adapter):
-    def __init__(self, slot: Slot, receive: Receiver, port: int, forwards: bool) -> None:
-        super().__init__(slot, receive)
+    def __init__(
+        self, slot: Slot, receive: Receiver, app: AppContext, port: int, forwards: bool
+    ) -> None:
+        super().__init__(slot, receive, app)
         self._proxy = proxy.Proxy(port)
         self._forwards = forwards
         self._bindings: dict[str, list[dict[str, Any]]] = {}
@@ -133,7 +116,7 @@ class _Channel(Adapter):
         headers = {
             "x-azure-functions-invocationid": call.invocation_id,
             "x-azure-functions-hostversion": HOST_VERSION,
-        }
+        } | call.trace_headers(sample=self.samples)
         types = sorted(str(binding.get("type")).lower() for binding in bindings)
         if self._forwards and call.http and types == ["http", "httptrigger"]:
             await self._forward(call, headers)
@@ -153,120 +136,34 @@ class _Channel(Adapter):
     async def _post(
         self, call: Call, bindings: list[dict[str, Any]], headers: dict[str, str]
     ) -> None:
-        payload = _encode(_request(call, bindings, await call.whole_body()))
         headers["content-type"] = "application/json; charset=utf-8"
-        async with await self._proxy.request(
-            "POST", f"/{call.function}", headers, payload
-        ) as response:
-            body = await proxy.read(response)
+        reply = parse_reply(await self._exchange(call, bindings, headers))
+        for line in reply.logs or []:
+            self.reply(wire.Log(call.id, call.function, INFORMATION, str(line)))
+        outputs = read_outputs(reply, bindings)
+        del reply  # it holds a copy of each output
+        await large_values.spool_outputs(call, outputs, bindings)
+        call.succeed(outputs)
+
+    async def _exchange(
+        self, call: Call, bindings: list[dict[str, Any]], headers: dict[str, str]
+    ) -> bytes:
+        body = await call.whole_body()
+        with contextlib.ExitStack() as files:
+            payload: proxy.Body
+            async with large_values.turn(call, body) as large:
+                if large:
+                    # Through a file, so that a handler that is slow to read keeps nobody waiting.
+                    path = Path(call.new_file())
+                    await asyncio.to_thread(lambda: path.write_bytes(request(call, bindings, body)))
+                    payload = files.enter_context(path.open("rb"))
+                else:
+                    payload = request(call, bindings, body)
+            posting = self._proxy.request("POST", f"/{call.function}", headers, payload)
+            async with await posting as response:
+                answer = await proxy.read(response)
         if not 200 <= response.status < 300:
             raise CallFailed(
                 f"The custom handler answered {response.status} to POST /{call.function}."
             )
-        reply = _parse_reply(body)
-        for line in reply.logs or []:
-            self.reply(wire.Log(call.id, call.function, INFORMATION, str(line)))
-        given = (reply.outputs or {}) | {wire.RETURN: reply.returnvalue}
-        outputs = {}
-        if reply.returnvalue is not None:
-            outputs[wire.RETURN] = _output(reply.returnvalue, {"dataType": "binary"})
-        for binding in bindings:
-            value = given.get(binding["name"])
-            if binding["direction"] != "in" and value is not None:
-                outputs[binding["name"]] = _output(value, binding)
-        call.succeed(outputs)
-
-
-class _Reply(msgspec.Struct):
-    outputs: dict[str, Any] | None = None
-    logs: list[Any] | None = None
-    returnvalue: Any = None
-
-
-def _parse_reply(body: bytes) -> _Reply:
-    try:
-        fields = msgspec.json.decode(body or b"{}", type=dict[str, Any] | None) or {}
-        return msgspec.convert({name.lower(): value for name, value in fields.items()}, _Reply)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise CallFailed(
-            'The custom handler must answer with JSON such as {"Outputs": {}, "Logs": [], '
-            '"ReturnValue": null}. For plain HTTP, set enableForwardingHttpRequest in host.json.'
-        ) from None
-
-
-def _request(call: Call, bindings: list[dict[str, Any]], body: bytes) -> dict[str, Any]:
-    data: dict[str, Any] = {}
-    for binding in bindings:
-        name = binding["name"]
-        if call.http and str(binding["type"]).lower() == "httptrigger":
-            data[name] = _http_input(call.http, body)
-        elif binding["direction"] != "out":
-            data[name] = _input(call.inputs.get(name))
-    metadata = {
-        name: _as_azure_sends(value)
-        for name, value in call.metadata(body).items()
-        if value is not None and not name.lower().endswith("trigger")
-    }
-    if call.http:
-        metadata["Headers"] = {_SPELLINGS.get(k, k): v for k, v in call.http.headers.items()}
-    metadata["sys"] = {
-        "MethodName": call.function,
-        "UtcNow": timestamp(time()),
-        "RandGuid": uuid.uuid4(),
-    }
-    if (retry := call.invocation).max_retry_count:
-        metadata["RetryContext"] = {
-            "RetryCount": retry.retry_count,
-            "MaxRetryCount": retry.max_retry_count,
-            "Exception": {"Message": retry.retry_error} if retry.retry_error else None,
-        }
-    return {"Data": data, "Metadata": metadata}
-
-
-def _http_input(http: wire.InvokeHttp, body: bytes) -> dict[str, Any]:
-    request = {
-        "Url": http.url,
-        "Method": http.method,
-        "Query": http.query,
-        "Headers": {_SPELLINGS.get(name, name): [value] for name, value in http.headers.items()},
-        "Params": http.params,
-        "Identities": [],
-    }
-    if body:
-        return request | {"Body": body if is_binary(http) else body.decode(errors="replace")}
-    return request
-
-
-def _input(value: Value | None) -> Any:
-    if value is None or value.kind == "bytes":
-        return value.data if value else "null"  # bytes become base64
-    if value.kind == "json":
-        return _as_azure_sends(msgspec.json.decode(value.data))
-    return _encode(value.data.decode(errors="replace")).decode()
-
-
-def _as_azure_sends(value: Any) -> Any:
-    """All but objects and times are JSON inside a JSON string, and handlers undo that."""
-    if isinstance(value, dict) or (isinstance(value, str) and _TIME.fullmatch(value)):
-        return value
-    return _encode(value).decode()
-
-
-def _output(value: Any, binding: dict[str, Any]) -> Value:
-    if str(binding.get("type")).lower() == "http" and binding["name"] != wire.RETURN:
-        # Here a response needs no body to be one.
-        with contextlib.suppress(msgspec.DecodeError):
-            value = msgspec.json.decode(value) if isinstance(value, str) else value
-        if not isinstance(value, dict):
-            raise CallFailed(
-                f"The output {binding['name']!r} must be an object of statusCode, headers and body."
-            )
-        given = {name.lower(): field for name, field in value.items() if field is not None}
-        return Value("json", _encode({"body": None} | given))
-    if not isinstance(value, str):
-        return Value("json", _encode(value))
-    if binding.get("dataType") != "binary":
-        # JSON has no other way to carry bytes, so Azure takes any valid base64 for them.
-        with contextlib.suppress(binascii.Error, ValueError):
-            return Value("bytes", base64.b64decode(value, validate=True))
-    return Value("string", value.encode())
+        return answer

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 from time import monotonic
+from typing import IO
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -11,13 +12,14 @@ from yarl import URL
 
 from funcyard_core.wire.link import MAX_HEADER_BYTES
 from funcyard_core.wire.stream import FIRST_PART_BYTES
-from funcyard_host.channels.adapter import Call, CallFailed
+from funcyard_host.channels.call import Call, CallFailed
 from funcyard_host.http.session import Headers
 
 READY_TIMEOUT_S = 30
 MAX_BUFFERED_BYTES = 256 << 20
 # Well under the 5 s of Node and uvicorn, so that a server never closes a connection as we use it.
 _KEEP_ALIVE_S = 1
+Body = bytes | IO[bytes] | AsyncIterator[bytes] | None
 _HOP_BY_HOP = frozenset(
     {"connection", "expect", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 )
@@ -55,21 +57,26 @@ class Proxy:
         method: str,
         target: str,
         headers: dict[str, str],
-        body: bytes | AsyncIterator[bytes] | None = None,
+        body: Body = None,
     ) -> aiohttp.ClientResponse:
         url = URL(f"http://127.0.0.1:{self._port}{target}", encoded=True)
         return await self._session.request(
             method, url, headers=headers, data=body, allow_redirects=False
         )
 
-    async def forward(self, call: Call, added: dict[str, str]) -> aiohttp.ClientResponse:
-        """`added` has lower-case names, so that each replaces any that the client sent."""
+    async def forward(
+        self, call: Call, added: dict[str, str], body: Body = None
+    ) -> aiohttp.ClientResponse:
+        """`added` has lower-case names, so that each replaces any that the client sent.
+
+        `body` takes the place of the call's own, if some of that has been read.
+        """
         assert call.http is not None
         url = urlsplit(call.http.url, allow_fragments=False)
         headers = {k: v for k, v in call.http.headers.items() if k not in _HOP_BY_HOP}
         headers |= {"x-forwarded-host": url.netloc, "x-forwarded-proto": url.scheme} | added
         target = f"{url.path}?{url.query}" if url.query else url.path
-        body = call.body() if call.http.more else call.first_part or None
+        body = body or (call.body() if call.http.more else call.first_part or None)
         return await self.request(call.http.method, target, headers, body)
 
 
@@ -111,8 +118,13 @@ def is_small(response: aiohttp.ClientResponse) -> bool:
 
 async def parts(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     with _failing_the_call():
-        async for part in response.content.iter_any():
-            yield part
+        try:
+            async for part in response.content.iter_any():
+                yield part
+        except aiohttp.ClientPayloadError:
+            # aiohttp reports the break ahead of what came before it, which only this still gives.
+            yield response.content._read_nowait(-1)
+            raise
 
 
 async def read(response: aiohttp.ClientResponse) -> bytes:

@@ -17,7 +17,7 @@ class FunctionRpcConnector:
     async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
         assert app is not None
         launch = read_launch(self._stack, slot.directory, app)
-        channel = FunctionRpcChannel(slot, receive, app, launch)
+        channel = FunctionRpcChannel(slot, receive, app, launch, self._stack)
         try:
             arguments = await channel.stream.listen()
             slot.start(f"{launch.command} {arguments}", launch.environment, app.directory)

@@ -8,15 +8,17 @@ from urllib.parse import urlsplit
 
 from funcyard_core.config import Settings, is_true
 from funcyard_core.errors import AppConfigError
+from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
-from funcyard_host.channels import proxy
-from funcyard_host.channels.adapter import HOST_VERSION, Adapter, Call, CallFailed, unless
+from funcyard_host.channels import large_values, proxy
+from funcyard_host.channels.adapter import HOST_VERSION, Adapter
 from funcyard_host.channels.base import AppContext
-from funcyard_host.channels.functionrpc import functions, results
+from funcyard_host.channels.call import Call
+from funcyard_host.channels.functionrpc import functions, relay, results
 from funcyard_host.channels.functionrpc.launch import Launch
 from funcyard_host.channels.functionrpc.messages import rpc
-from funcyard_host.channels.functionrpc.requests import invocation_request
+from funcyard_host.channels.functionrpc.requests import Recipient, invocation_message
 from funcyard_host.channels.functionrpc.stream import Stream
 from funcyard_host.logs import DEBUG, INFORMATION
 from funcyard_host.slot import Slot
@@ -24,17 +26,20 @@ from funcyard_host.slot import Slot
 TERMINATE_GRACE_S = 5
 # A log may follow its call's response, and then still needs the function's name.
 _REMEMBERED_CALLS = 4096
+_CANCEL_AGAIN_S = 0.25
 _MAX_LOG_LENGTH = 64 << 10
 
 
 class FunctionRpcChannel(Adapter):
-    def __init__(self, slot: Slot, receive: Receiver, app: AppContext, launch: Launch) -> None:
-        super().__init__(slot, receive)
+    def __init__(
+        self, slot: Slot, receive: Receiver, app: AppContext, launch: Launch, stack: str
+    ) -> None:
+        super().__init__(slot, receive, app)
         self.stream = Stream(self._heard, self.close)
         self._app = app
         self._launch = launch
-        self._settings = Settings(app.environment)
         self._can: dict[str, str] = {}
+        self._recipient = Recipient(stack, self._can, Settings(app.environment), self.samples)
         self._functions: dict[str, functions.RpcFunction] = {}
         self._awaited: dict[tuple[str, str], asyncio.Future[Any]] = {}
         self._recent: OrderedDict[str, tuple[int, str]] = OrderedDict()
@@ -47,6 +52,16 @@ class FunctionRpcChannel(Adapter):
             self.stream.send(worker_terminate={"grace_period": {"seconds": self._grace_s}})
         else:
             super().ask_to_exit()
+
+    def hung_up(self, call_id: int) -> None:
+        """Azure's host tells any worker that takes cancellations. Other functions run on."""
+        if self._takes_cancellations and (call := self.calls.get(call_id)):
+            call.hung_up = True
+            call.cancel()
+
+    @property
+    def _takes_cancellations(self) -> bool:
+        return "HandlesInvocationCancelMessage" in self._can
 
     async def release(self) -> None:
         if self._proxy is not None:
@@ -104,7 +119,7 @@ class FunctionRpcChannel(Adapter):
         response = await self._expect("worker_init_response")
         if error := self._load_error(response.result):
             raise AppConfigError(error)
-        self._can = {name: value for name, value in response.capabilities.items() if value}
+        self._can |= {name: value for name, value in response.capabilities.items() if value}
         if "HttpUri" in self._can:
             self._proxy = proxy.Proxy(_loopback_port(self._can["HttpUri"]))
 
@@ -158,59 +173,47 @@ class FunctionRpcChannel(Adapter):
 
     async def run(self, call: Call) -> None:
         function = self._functions[call.function]
-        proxied = self._proxy if call.http else None
-        body = await call.whole_body() if call.http and not proxied else b""
-        request = invocation_request(call, function, body, self._can, self._settings)
+        if call.http is None or self._proxy is None:
+            answer = await self._invoke(call, function, await call.whole_body())
+            outputs, response = results.outcome(await answer)
+            del answer  # it holds a copy of each output
+            await large_values.spool_outputs(call, outputs, function.bindings)
+            call.succeed(outputs, *response)
+            return
+        fields, body = await relay.read_ahead(call)
+        answer = await self._invoke(call, function, fields)
+        headers = call.trace_headers(sample=self.samples)
+        forwarding = self._proxy.forward(
+            call, headers | {"x-ms-invocation-id": call.invocation_id}, body
+        )
+        await relay.Relay(call, function, answer, self._takes_cancellations).run(forwarding)
+
+    async def _invoke(
+        self, call: Call, function: functions.RpcFunction, body: Value
+    ) -> asyncio.Future[Any]:
+        """Send the call, and return its InvocationResponse to come."""
         self._recent[call.invocation_id] = (call.id, call.function)
         if len(self._recent) > _REMEMBERED_CALLS:
             self._recent.popitem(last=False)
-        answer = self._expect("invocation_response", call.invocation_id)
-        self.stream.send(invocation_request=request)
-        if "HandlesInvocationCancelMessage" in self._can:
-            cancel = {"invocation_id": call.invocation_id}
-            call.cancelled.add_done_callback(lambda _: self.stream.send(invocation_cancel=cancel))
-        if proxied is None:
-            outputs, response = results.outcome(await answer)
-            call.succeed(outputs, *response)
-            return
-        try:
-            await _relay(call, proxied, answer, function.has_other_outputs)
-        except CallFailed:
-            # The call is over only when the function is, and its own error says more.
-            results.outcome(await answer)
-            raise
+        async with large_values.turn(call, body) as large:
+            arguments = (call, function, body, self._recipient)
+            self.stream.send_message(
+                await asyncio.to_thread(invocation_message, *arguments)
+                if large
+                else invocation_message(*arguments)
+            )
+            answer = self._expect("invocation_response", call.invocation_id)
+            if large:
+                await self.stream.flush()
+        if self._takes_cancellations:
+            call.cancelled.add_done_callback(lambda _: self._cancel(call.invocation_id, again=True))
+        return answer
 
-
-async def _relay(
-    call: Call, server: proxy.Proxy, answer: asyncio.Future[Any], has_outputs: bool
-) -> None:
-    """The response comes over HTTP, and the outputs or an error over gRPC, in either order."""
-    loop = asyncio.get_running_loop()
-    # Until it has answered, a worker must get its request, or its function would wait for ever.
-    hopeless, over = loop.create_future(), loop.create_future()
-
-    def check(_: object) -> None:
-        failed = answer.done() and (answer.cancelled() or results.failure(answer.result().result))
-        cancelled = call.cancelled.done()
-        for future, due in ((over, cancelled), (hopeless, cancelled and answer.done())):
-            if (failed or due) and not future.done():
-                future.set_result(None)
-
-    answer.add_done_callback(check)
-    call.cancelled.add_done_callback(check)
-    forwarding = server.forward(call, {"x-ms-invocation-id": call.invocation_id})
-    async with await unless(hopeless, forwarding) as response:
-        status, headers = response.status, proxy.response_headers(response)
-        # Outputs are written before a response starts, and may come only once it has ended.
-        if proxy.is_small(response) or (has_outputs and not answer.done()):
-            body = await unless(over, proxy.read(response))
-            call.succeed(results.outcome(await answer)[0], status, headers, body)
-            return
-        outputs = results.outcome(answer.result())[0] if answer.done() else {}
-        call.succeed(outputs, status, headers, more=True)
-        await unless(over, call.stream(proxy.parts(response)))
-    results.outcome(await answer)
-    call.end()
+    def _cancel(self, invocation_id: str, again: bool = False) -> None:
+        if ("invocation_response", invocation_id) in self._awaited:
+            self.stream.send(invocation_cancel={"invocation_id": invocation_id})
+            if again:  # .NET handles messages in parallel, and drops one that overtakes its call
+                asyncio.get_running_loop().call_later(_CANCEL_AGAIN_S, self._cancel, invocation_id)
 
 
 def _loopback_port(uri: str) -> int:

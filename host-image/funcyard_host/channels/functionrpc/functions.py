@@ -35,6 +35,7 @@ class RpcFunction:
             )
         inputs = [binding for binding in self.bindings if binding["lower_direction"] != "out"]
         self.inputs = sorted(inputs, key=lambda b: not b["lower_type"].endswith("trigger"))
+        self.trigger = self.inputs[0] if self.inputs else {}
         self.has_other_outputs = any(
             binding["lower_direction"] in ("out", "inout") and binding["lower_type"] != "http"
             for binding in self.bindings

@@ -1,83 +1,108 @@
 """A call as an InvocationRequest, in the shape that the worker's capabilities ask for."""
 
-import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from funcyard_core.config import Settings, is_true
+from funcyard_core.config import Settings
 from funcyard_core.values import Value
 from funcyard_core.wire.worker import InvokeHttp
-from funcyard_host import expressions
-from funcyard_host.channels.adapter import Call, is_binary
+from funcyard_host.channels.call import Call, is_binary, new_traceparent
+from funcyard_host.channels.functionrpc.deferred import model_binding_data
 from funcyard_host.channels.functionrpc.functions import RpcFunction
 from funcyard_host.channels.functionrpc.messages import rpc
 
 # Only those that are on.
 Capabilities = Mapping[str, str]
+# These build message objects from trigger metadata, so there a payload's field replaces nothing.
+_MESSAGE_OBJECT_STACKS = ("python", "node")
+# Azure holds these as times and URIs, not as text, and so sends them as JSON.
+_SENT_AS_JSON = {
+    "queuetrigger": ("InsertionTime", "ExpirationTime", "NextVisibleTime"),
+    "blobtrigger": ("Uri",),
+}
 
 
-def invocation_request(
-    call: Call, function: RpcFunction, body: bytes, can: Capabilities, settings: Settings
-) -> Any:
-    request = rpc.InvocationRequest(invocation_id=call.invocation_id, function_id=function.id)
-    invocation, metadata = call.invocation, call.metadata(body)
-    for name, value in metadata.items():
-        if value is not None:
-            request.trigger_metadata[name].CopyFrom(_typed(value, can))
+@dataclass(frozen=True)
+class Recipient:
+    """What a request's shape depends on, besides its call."""
+
+    stack: str
+    can: Capabilities
+    settings: Settings
+    samples: bool
+
+
+def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: Recipient) -> Any:
+    """A StreamingMessage. This reads the values that lie in files.
+
+    Its parts are filled where they lie, since adding a finished part would copy it.
+    """
+    message, body = rpc.StreamingMessage(), http_body.loaded().data
+    request, invocation = message.invocation_request, call.invocation
+    request.invocation_id, request.function_id = call.invocation_id, function.id
+    binding_data = call.binding_data(body, function.trigger)
+    own_wins = call.http is None and to.stack in _MESSAGE_OBJECT_STACKS
+    as_json = _SENT_AS_JSON.get(function.trigger["lower_type"], ())
+    for name, value in (invocation.metadata if own_wins else binding_data).items():
+        if name in as_json and value and value == invocation.metadata.get(name):
+            request.trigger_metadata[name].json = msgspec.json.encode(value)
+        elif value is not None:
+            _fill(request.trigger_metadata[name], value, to.can)
     for binding in function.inputs:
         name = binding["name"]
+        data = request.input_data.add(name=name).data
+        data.SetInParent()
         if call.http and binding["lower_type"] == "httptrigger":
-            data = rpc.TypedData(http=_http(call.http, body, can))
-            if "RpcHttpTriggerMetadataRemoved" not in can:
+            _fill_http(data.http, call.http, body, to.can)
+            if "RpcHttpTriggerMetadataRemoved" not in to.can:
                 for key in (name, "$request"):
                     request.trigger_metadata[key].CopyFrom(data)
-        else:
-            data = _deferred(call, binding, metadata, settings) or _input(
-                call.inputs.get(name), binding, can
-            )
-        request.input_data.add(name=name, data=data)
-    headers = call.http.headers if call.http else {}
-    trace = request.trace_context
-    trace.trace_state = invocation.tracestate or headers.get("tracestate", "")
-    trace.trace_parent = (
-        invocation.traceparent
-        or headers.get("traceparent")
-        or f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"
-    )
+        elif model := model_binding_data(call, binding, binding_data, to.settings):
+            data.model_binding_data.CopyFrom(model)
+        elif name in call.inputs:
+            _fill_input(data, call.inputs[name].loaded(), binding, to.can)
+    trace = call.trace_headers(sample=to.samples)
+    request.trace_context.trace_parent = trace.get("traceparent") or new_traceparent(sampled=False)
+    request.trace_context.trace_state = trace.get("tracestate", "")
     if invocation.max_retry_count:
         request.retry_context.retry_count = invocation.retry_count
         request.retry_context.max_retry_count = invocation.max_retry_count
         if invocation.retry_error:
             request.retry_context.exception.message = invocation.retry_error
-    return request
+    return message
 
 
-def _typed(value: Any, can: Capabilities) -> Any:
-    if isinstance(value, str):
-        return rpc.TypedData(string=value)
-    if isinstance(value, float):
-        return rpc.TypedData(double=value)
+def _fill(data: Any, value: Any, can: Capabilities) -> None:
     texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
-    if texts and "TypedDataCollection" in can:
+    if isinstance(value, str):
+        data.string = value
+    elif isinstance(value, float):
+        data.double = value
+    elif texts and "TypedDataCollection" in can:
         kept = [item for item in value if item or "IncludeEmptyEntriesInMessagePayload" in can]
-        return rpc.TypedData(collection_string=rpc.CollectionString(string=kept))
-    return rpc.TypedData(json=msgspec.json.encode(value))
+        data.collection_string.CopyFrom(rpc.CollectionString(string=kept))
+    else:
+        data.json = msgspec.json.encode(value)
 
 
-def _input(value: Value | None, binding: dict[str, Any], can: Capabilities) -> Any:
-    if value is None:
-        return rpc.TypedData()
+def _fill_input(data: Any, value: Value, binding: dict[str, Any], can: Capabilities) -> None:
+    is_batch = value.kind == "json" and str(binding.get("cardinality")).lower() == "many"
     if value.kind == "bytes":
-        return rpc.TypedData(bytes=value.data)
-    if value.kind == "json" and str(binding.get("cardinality")).lower() == "many":
-        return _typed(msgspec.json.decode(value.data), can)
-    return rpc.TypedData(**{value.kind: value.data.decode(errors="replace")})
+        data.bytes = value.data
+    elif not is_batch:
+        setattr(data, value.kind, value.data.decode(errors="replace"))
+    elif binding["lower_datatype"] == "binary" and "TypedDataCollection" in can:
+        items = msgspec.json.decode(value.data, type=list[bytes])  # from base64
+        data.collection_bytes.CopyFrom(rpc.CollectionBytes(bytes=items))
+    else:
+        _fill(data, msgspec.json.decode(value.data), can)
 
 
-def _http(request: InvokeHttp, body: bytes, can: Capabilities) -> Any:
-    http = rpc.RpcHttp()
+def _fill_http(http: Any, request: InvokeHttp, body: bytes, can: Capabilities) -> None:
+    http.SetInParent()
     maps = {"headers": request.headers, "query": request.query, "params": request.params}
     if "HttpUri" in can:
         maps = {"params": request.params} if "RequiresRouteParameters" in can else {}
@@ -92,9 +117,8 @@ def _http(request: InvokeHttp, body: bytes, can: Capabilities) -> Any:
                 getattr(http, f"nullable_{field}")[name].value = value
             elif value or not drops_empty:
                 getattr(http, field)[name] = value
-    if body:
+    if body and "HttpUri" not in can:
         _fill_body(http, request, body, can)
-    return http
 
 
 def _fill_body(http: Any, request: InvokeHttp, body: bytes, can: Capabilities) -> None:
@@ -110,10 +134,10 @@ def _fill_body(http: Any, request: InvokeHttp, body: bytes, can: Capabilities) -
         http.body.json = text
     else:
         http.body.string = text
-    if not body_only:
-        http.rawBody.CopyFrom(
-            rpc.TypedData(bytes=body) if raw_bytes else rpc.TypedData(string=text)
-        )
+    if raw_bytes:
+        http.rawBody.bytes = body
+    elif not body_only:
+        http.rawBody.string = text
 
 
 def _is_json(text: str) -> bool:
@@ -122,49 +146,3 @@ def _is_json(text: str) -> bool:
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
-
-
-def _deferred(
-    call: Call, binding: dict[str, Any], metadata: dict[str, Any], settings: Settings
-) -> Any:
-    """For a parameter of an SDK type, such as BlobClient: what the worker needs to build it."""
-    properties = binding.get("properties")
-    if not isinstance(properties, dict) or not is_true(properties.get("supportsdeferredbinding")):
-        return None
-
-    def filled(key: str) -> str | None:
-        text = binding.get(key)
-        return expressions.expand(settings.resolve(text), metadata, call.function) if text else None
-
-    kind = binding["lower_type"]
-    content: dict[str, Any] = {"Connection": filled("connection") or "AzureWebJobsStorage"}
-    if kind == "queuetrigger":
-        source = "AzureStorageQueues"
-        content = {
-            "MessageId": metadata["Id"],
-            "PopReceipt": metadata["PopReceipt"],
-            "MessageText": call.inputs[binding["name"]].data.decode(errors="replace"),
-            "DequeueCount": int(metadata["DequeueCount"]),
-            "InsertedOn": metadata["InsertionTime"],
-            "ExpiresOn": metadata["ExpirationTime"],
-            "NextVisibleOn": metadata["NextVisibleTime"],
-        }
-    elif kind in ("blobtrigger", "blob"):
-        source = "AzureStorageBlobs"
-        path = metadata["BlobTrigger"] if kind == "blobtrigger" else filled("path") or ""
-        content["ContainerName"], _, content["BlobName"] = path.partition("/")
-    elif kind == "table":
-        source = "AzureStorageTables"
-        content |= {
-            key: filled(key.lower()) for key in ("TableName", "PartitionKey", "RowKey", "Filter")
-        }
-        content["Take"] = int(binding.get("take") or 0)
-    else:
-        return None
-    model = rpc.ModelBindingData(
-        version="1.0",
-        source=source,
-        content_type="application/json",
-        content=msgspec.json.encode(content),
-    )
-    return rpc.TypedData(model_binding_data=model)

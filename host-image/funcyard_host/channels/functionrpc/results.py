@@ -6,11 +6,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from funcyard_core.config import integer
 from funcyard_core.values import Value
 from funcyard_core.wire.worker import RETURN
-from funcyard_host.channels.adapter import CallFailed
-from funcyard_host.http.responses import JSON, TEXT, Response
+from funcyard_host.channels.call import CallFailed
+from funcyard_host.http.responses import JSON, TEXT, Response, status_of
 
 _SAME_SITE = {1: "Lax", 2: "Strict", 3: "None"}
 _LAST_SECOND = 253402300799  # of the year 9999
@@ -61,7 +60,7 @@ def _value(data: Any) -> Value | None:
 
 
 def _response(http: Any) -> Response:
-    status = integer(http.status_code or 200, "The response's status", 200, 999)
+    status = status_of(http.status_code)
     headers = list(http.headers.items())
     headers += [("Set-Cookie", _cookie(cookie)) for cookie in http.cookies]
     value = _value(http.body)

@@ -25,7 +25,7 @@ class Stream:
         self._ended = ended
         self._worker_id = str(uuid.uuid4())
         self._request_id = str(uuid.uuid4())
-        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._outbox: asyncio.Queue[bytes | asyncio.Event] = asyncio.Queue()
         handlers: dict[str, Any] = {METHOD: grpc.stream_stream_rpc_method_handler(self._serve)}
         self._server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
@@ -48,8 +48,16 @@ class Stream:
         )
 
     def send(self, **content: Any) -> None:
-        message = rpc.StreamingMessage(request_id=self._request_id, **content)
+        self.send_message(rpc.StreamingMessage(**content))
+
+    def send_message(self, message: Any) -> None:
+        message.request_id = self._request_id
         self._outbox.put_nowait(message.SerializeToString())
+
+    async def flush(self) -> None:
+        """Wait until all that has been sent has left this process."""
+        self._outbox.put_nowait(reached := asyncio.Event())
+        await reached.wait()
 
     async def stop(self, grace_s: float) -> None:
         await self._server.stop(grace_s)
@@ -65,6 +73,7 @@ class Stream:
                 message = rpc.StreamingMessage.FromString(data)
                 if kind := message.WhichOneof("content"):
                     self._heard(kind, getattr(message, kind))
+                del data, message  # they may be large, and the next may be long in coming
         except DecodeError:
             reason = f"{PROTOCOL_ERROR}: it sent a message that is not FunctionRpc"
         finally:
@@ -83,4 +92,7 @@ class Stream:
     async def _write(self, context: _Context) -> None:
         with contextlib.suppress(grpc.aio.BaseError):  # reading ends too, and says why
             while True:
-                await context.write(await self._outbox.get())
+                if isinstance(item := await self._outbox.get(), bytes):
+                    await context.write(item)
+                else:
+                    item.set()

@@ -19,6 +19,10 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif query.get("do") == "garbage":
             self.wfile.write(b"\xff\xff\xff\r\n\r\n")
+        elif query.get("do") == "break-off":
+            head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+            self.wfile.write(head + b"d\r\ndata: first\n\n\r\n")
+            self.close_connection = True
         elif url.path == "/api/events":
             self.send_response(200)
             self.send_header("Transfer-Encoding", "chunked")
@@ -41,6 +45,10 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(json.loads(body)["Data"]["req"]["Body"].encode())
         elif self.path == "/echo":
             self.answer(json.dumps({"Outputs": {"res": {"body": body.decode()}}}).encode())
+        elif self.path == "/copy":
+            self.answer(
+                json.dumps({"Outputs": {"copy": json.loads(body)["Data"]["blob"]}}).encode()
+            )
         elif self.path == "/job":
             self.answer(json.dumps({"Logs": [body.decode()]}).encode())
         else:
