@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from azure.storage.queue import QueueClient
 
 from funcyard_cli.local.azurite import PORTS
 from tests.support.local import LocalRun
@@ -25,7 +26,9 @@ def free_ports():
         yield
 
 
-def test_the_example_gets_an_azurite_that_ends_with_the_run(tmp_path):
+def test_the_example_gets_an_azurite_that_saves_its_data_and_ends_even_if_the_run_is_killed(
+    tmp_path,
+):
     with LocalRun(tmp_path, ROOT / "examples/hello") as run:
         assert run.get("/api/hello?name=you").text == "Hello, you!\n"
         assert run.get("/api/wait/1").text.startswith("Answered by hello-")
@@ -34,7 +37,14 @@ def test_the_example_gets_an_azurite_that_ends_with_the_run(tmp_path):
         run.wait_for_log("Processing the order: two teas", function="process_order")
         processes = descendants(run)
         assert any("azurite.js" in " ".join(process.cmdline()) for process in processes)
+        connection = "UseDevelopmentStorage=true"
+        with QueueClient.from_connection_string(connection, "last-written") as queue:
+            queue.create_queue()
     wait_until_gone(processes)
+    assert (
+        "last-written"
+        in (tmp_path / "state/funcyard/azurite/__azurite_db_queue__.json").read_text()
+    )
 
 
 def test_without_node_http_works_and_queue_functions_say_what_is_missing(tmp_path):

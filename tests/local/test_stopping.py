@@ -3,6 +3,7 @@
 import contextlib
 import re
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from funcyard_cli.local.runs import find_runs
@@ -61,3 +62,34 @@ def test_ctrl_c_lets_calls_finish_and_the_next_run_has_the_keys_and_timers(tmp_p
         wait_until_gone(processes)
         with contextlib.suppress(ConnectionError):
             assert held.result().status >= 500
+
+
+def test_a_call_that_outlasts_the_wait_is_cancelled_and_its_worker_exits_in_order(tmp_path):
+    source = """
+    import atexit
+    atexit.register(pathlib.Path(os.environ["EXITED"]).touch)
+
+    @app.route(route="endless")
+    async def endless(req):
+        try:
+            print("holding")
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            print("told to stop")
+            raise
+    """
+    impatient = (
+        "from funcyard_cli import __main__, local; import funcyard_cli.local.run; "
+        "local.run.DRAIN_S = 0.2; __main__.main()"
+    )
+    options = {
+        "command": [sys.executable, "-c", impatient],
+        "settings": {"EXITED": str(tmp_path / "exited")},
+    }
+    files = {"function_app.py": PROBE + source}
+    with LocalRun.of_app(tmp_path, files, **options) as run, ThreadPoolExecutor() as threads:
+        threads.submit(run.get, "/api/endless")
+        run.wait_for_log("holding")
+        assert run.stop() == 0
+        assert run.find_logs("told to stop")
+        assert (tmp_path / "exited").exists()

@@ -19,6 +19,7 @@ log = logging.getLogger("funcyard.local")
 
 VERSION = "3.35.0"  # the last that runs on Node 20
 PORTS = {"blob": 10000, "queue": 10001, "table": 10002}
+SAVE_S = 3  # it saves its data on SIGTERM, and otherwise only every few seconds
 
 _OLDEST = (3, 34)  # the first whose telemetry can be, and must be, turned off
 _WANTED = re.compile(r"\s*UseDevelopmentStorage\s*=\s*true[\s;]*", re.IGNORECASE)
@@ -120,7 +121,7 @@ class Azurite:
 
     async def _call(self, name: str, command: list[str]) -> None:
         self._output.clear()
-        status = await self._children.run(command, {}, self._heard, stop=self.stop)
+        status = await self._children.run(command, {}, self._heard, stop=self.stop, grace_s=SAVE_S)
         if status and not self.stop.is_set():
             said = b"\n".join(self._output).decode(errors="replace")
             raise ChildProcessError(f"{name} ended with status {status}:\n{said}")

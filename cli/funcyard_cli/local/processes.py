@@ -18,8 +18,16 @@ from pathlib import Path
 
 from funcyard_cli.local.directories import RUN_PREFIX, runs_directory
 
+# Its first argument is how many tenths of a second the child gets after SIGTERM, to save its data.
 _TETHERED = """
-{ (read -r _ <&3; kill -s KILL 0) >/dev/null & } 3<&0
+{ (
+    read -r _ <&3
+    left=$1
+    [ "$left" = 0 ] || kill -s TERM $$
+    while [ $((left -= 1)) -ge 0 ] && kill -s 0 $$ 2>/dev/null; do sleep 0.1; done
+    kill -s KILL 0
+) >/dev/null & } 3<&0
+shift
 exec "$@" </dev/null 2>&1
 """
 _JANITOR = 'read -r _; chmod -R u+w "$0"; rm -rf "$0"'
@@ -60,22 +68,25 @@ class Children:
         stop: asyncio.Event | None = None,
         hurry: asyncio.Event | None = None,
         pass_fds: Sequence[int] = (),
+        grace_s: int = 0,
     ) -> int:
         """Run a command to its end.
 
         `stop` sends it SIGTERM, and `hurry` then SIGUSR1. Cancelling kills its whole group.
+        Should we be killed, it has `grace_s` to exit by itself.
         """
         output = _Output(on_lines)
         try:
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _TETHERED, "funcyard-tether", *command),
+                *("/bin/sh", "-c", _TETHERED, "funcyard-tether", str(10 * grace_s), *command),
                 stdin=self._tether,
                 stdout=output.sink,
                 stderr=self._in_use,
                 env={**os.environ, **environment},
                 # Not the user's folder, where `python -m` would find the app's modules.
                 cwd=self.directory,
-                pass_fds=pass_fds,
+                # Holding both ends, it cannot die of a broken pipe while it saves.
+                pass_fds=[*pass_fds, output.source] if grace_s else pass_fds,
                 start_new_session=True,
             )
             stopper = asyncio.create_task(_terminate(process, stop, hurry))
@@ -138,15 +149,15 @@ class _Output:
     """A pipe of our own: asyncio's would hide a child's exit while any grandchild held it."""
 
     def __init__(self, on_lines: Lines) -> None:
-        self._source, self.sink = os.pipe()
+        self.source, self.sink = os.pipe()
         self._on_lines = on_lines
         self._partial = b""
-        os.set_blocking(self._source, False)
-        asyncio.get_running_loop().add_reader(self._source, self._read)
+        os.set_blocking(self.source, False)
+        asyncio.get_running_loop().add_reader(self.source, self._read)
 
     def _read(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            *lines, self._partial = (self._partial + os.read(self._source, 1 << 16)).split(b"\n")
+            *lines, self._partial = (self._partial + os.read(self.source, 1 << 16)).split(b"\n")
             if len(self._partial) > _MAX_LINE_BYTES:
                 lines.append(self._partial)
                 self._partial = b""
@@ -154,9 +165,9 @@ class _Output:
                 self._on_lines(lines)
 
     def close(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._source)
+        asyncio.get_running_loop().remove_reader(self.source)
         self._read()
         if self._partial:
             self._on_lines([self._partial])
-        os.close(self._source)
+        os.close(self.source)
         os.close(self.sink)

@@ -29,6 +29,8 @@ log = logging.getLogger("funcyard.local")
 
 DEFAULT_PORT = 7071
 DRAIN_S = 10
+# A host gives its calls 2 s to heed their cancellation, and then its workers 5 s to exit.
+_STOP_S = 10
 
 
 @dataclass(frozen=True)
@@ -112,15 +114,15 @@ class LocalRun:
         logging.getLogger("funcyard.scaling").disabled = True
         log.info("Stopping once running calls have finished. Press Ctrl-C again to stop now.")
         draining = spawn(self._drain(frontend))
-        if not await _first(draining, self._abort.wait()):
-            log.warning("Ending the calls that are still running after %d s.", DRAIN_S)
-            # A host gives its calls 2 s to heed the cancellation, and its workers 5 s to exit.
+        if not await _first(draining, self._abort.wait(), timeout_s=DRAIN_S):
+            log.warning("Cancelling the calls that are still running after %g s.", DRAIN_S)
             self._driver.hurry.set()
-            await _first(draining, self._abort.wait())
-        if self._storage and not self._abort.is_set():
-            # It saves its data on SIGTERM, and the calls that just ended needed it.
+            await _first(draining, self._abort.wait(), timeout_s=_STOP_S)
+        if self._storage:
+            # Last, since the calls that just ended needed it.
             self._storage[0].stop.set()
-            await _first(self._storage[1], self._abort.wait())
+            await _first(self._storage[1], self._abort.wait(), timeout_s=_STOP_S)
+            await _first(self._storage[1], timeout_s=azurite.SAVE_S)
         # Leaving the loop cancels every task, and with each the process group that it runs.
 
     def _interrupted(self) -> None:
@@ -213,7 +215,7 @@ class LocalRun:
         )
 
 
-async def _first(*waits: Awaitable[object], timeout_s: float | None = DRAIN_S) -> bool:
+async def _first(*waits: Awaitable[object], timeout_s: float | None) -> bool:
     """Whether any ended in time. The others are left for the loop's end to cancel."""
     futures = [asyncio.ensure_future(wait) for wait in waits]
     done, _ = await asyncio.wait(futures, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
