@@ -7,10 +7,13 @@ import os
 import re
 import shutil
 import subprocess
+from urllib.parse import urlsplit
 
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 from playwright.sync_api import expect, sync_playwright
 
+from funcyard_cli.observe.dashboard import application
 from tests.support.local import FUNCYARD, funcyard, resource, write_manifest
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -45,7 +48,7 @@ def dashboard(run):
     command = [*FUNCYARD, "dashboard", "--port", str(run.port), "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield int(re.search(r"localhost:(\d+)", process.stdout.readline())[1])
+            yield urlsplit(re.search(r"http://\S+", process.stdout.readline())[0])
         finally:
             process.terminate()
     assert process.returncode == 0
@@ -78,27 +81,34 @@ def test_ps_shows_the_real_processes(run):
 
 
 REQUESTS = {
-    "the page": ("GET", "/", "localhost:1", 200),
-    "through a tunnel": ("GET", "/snapshot", "[::1]:8000", 200),
-    "a rebound name": ("GET", "/snapshot", "rebound.example:1", 403),
-    "a name that only starts alike": ("GET", "/snapshot", "localhost.example", 403),
-    "a change": ("POST", "/snapshot", "localhost", 405),
-    "another file": ("GET", "/..%2Fdashboard.py", "localhost", 404),
+    "the page": ("GET", "{}", "localhost:1", 200),
+    "through a tunnel": ("GET", "{}snapshot", "[::1]:8000", 200),
+    "a rebound name": ("GET", "{}snapshot", "rebound.example:1", 403),
+    "a name that only starts alike": ("GET", "{}snapshot", "localhost.example", 403),
+    "another user, who knows only the port": ("GET", "/snapshot", "localhost", 404),
+    "a change": ("POST", "{}snapshot", "localhost", 405),
+    "another file": ("GET", "{}..%2Fdashboard.py", "localhost", 404),
 }
 
 
 @pytest.mark.parametrize("method, path, host, status", REQUESTS.values(), ids=list(REQUESTS))
 def test_the_dashboard_only_reads_and_only_as_localhost(dashboard, method, path, host, status):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", dashboard)) as connection:
-        connection.request(method, path, headers={"Host": host})
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", dashboard.port)) as connection:
+        connection.request(method, path.format(dashboard.path), headers={"Host": host})
         assert connection.getresponse().status == status
+
+
+async def test_the_address_on_the_browsers_command_line_works_once():
+    async with TestClient(TestServer(application(None, "/root/", "/invitation/"))) as client:
+        assert (await client.get("/invitation/")).url.path == "/root/"
+        assert (await client.get("/invitation/")).status == 404
 
 
 def test_the_page_is_live_and_keeps_text_as_text(run, dashboard):
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    origin, requested, faults = f"http://localhost:{dashboard}/", [], []
+    origin, requested, faults = dashboard.geturl(), [], []
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program).new_page()

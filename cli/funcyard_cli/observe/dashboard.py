@@ -1,6 +1,7 @@
 """Serving the dashboard: a static page, and the snapshots that it polls. Nothing can be changed."""
 
 import asyncio
+import secrets
 import threading
 import time
 import webbrowser
@@ -44,11 +45,20 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     return response
 
 
-def application(source: Source) -> web.Application:
+def application(source: Source, root: str, invitation: str) -> web.Application:
+    """Every user of a machine can reach its loopback, so the page is under a secret `root`.
+
+    They can also read a browser's command line, so that gets `invitation`, which works once.
+    """
     hide_server_software()
     page = {each.name: each.read_bytes() for each in (files(__package__) / "page").iterdir()}
     asking = asyncio.Lock()
     latest, latest_s = b"", -_FRESH_S
+
+    invitations = [root]
+
+    async def invite(_: web.Request) -> web.Response:
+        raise web.HTTPFound(invitations.pop()) if invitations else web.HTTPNotFound
 
     async def asset(request: web.Request) -> web.Response:
         name = request.match_info.get("name", "index.html")
@@ -68,7 +78,9 @@ def application(source: Source) -> web.Application:
         return web.Response(body=latest, content_type="application/json")
 
     app = web.Application(middlewares=[_guard])
-    app.add_routes([web.get("/", asset), web.get("/snapshot", snapshot), web.get("/{name}", asset)])
+    app.router.add_get(invitation, invite)
+    for path, handler in (("", asset), ("snapshot", snapshot), ("{name}", asset)):
+        app.router.add_get(root + path, handler)
     return app
 
 
@@ -76,14 +88,17 @@ async def serve(source: Source, port: int, open_browser: bool) -> None:
     await source.snapshot()  # so that a lack of access is told here, and not in a browser
     stop = stop_signal()
     sockets = listeners.listen(listeners.LOOPBACK, port, "--listen-port")
-    runner = web.AppRunner(application(source), access_log=None, shutdown_timeout=0.1)
+    root, invitation = (f"/{secrets.token_urlsafe(16)}/" for _ in range(2))
+    runner = web.AppRunner(
+        application(source, root, invitation), access_log=None, shutdown_timeout=0.1
+    )
     await runner.setup()
     for listener in sockets:
         await web.SockSite(runner, listener).start()
-    url = f"http://localhost:{sockets[0].getsockname()[1]}/"
-    print(f"The dashboard is at {url} until you press Ctrl-C.", flush=True)
+    origin = f"http://localhost:{sockets[0].getsockname()[1]}"
+    print(f"The dashboard is at {origin}{root} until you press Ctrl-C.", flush=True)
     if open_browser:
         # A text browser does not return until it is closed.
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        threading.Thread(target=webbrowser.open, args=[origin + invitation], daemon=True).start()
     await stop.wait()
     await runner.cleanup()
