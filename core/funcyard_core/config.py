@@ -93,6 +93,8 @@ def timespan_s(value: object, what: str) -> float:
 
 def integer(value: object, what: str, low: int, high: int = 2**31 - 1) -> int:
     """Overrides from app settings arrive as text, so digits count as a number."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     if not re.fullmatch(r"-?\d{1,18}", str(value).strip()) or not low <= int(str(value)) <= high:
         raise AppConfigError(f"{what} must be a whole number from {low} to {high}.")
     return int(str(value))

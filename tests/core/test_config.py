@@ -2,7 +2,7 @@
 
 import pytest
 
-from funcyard_core.config import Settings, timespan_s
+from funcyard_core.config import Settings, integer, timespan_s
 from funcyard_core.errors import AppConfigError
 
 DAY_S = 86_400
@@ -46,3 +46,9 @@ def test_the_escapes_of_a_pasted_signature_are_not_quoted_as_a_name():
     with pytest.raises(AppConfigError, match="between two % signs") as caught:
         Settings({}).resolve("https://shop.test/in?sig=abc%2Bdef%3D")
     assert "2Bdef" not in str(caught.value)
+
+
+def test_a_whole_number_may_be_written_with_a_point():
+    assert integer(20.0, "It", 1) == 20
+    with pytest.raises(AppConfigError, match="whole number"):
+        integer(20.5, "It", 1)

@@ -10,6 +10,7 @@ import pytest
 from funcyard_core.wire.control import Assign, Package
 from funcyard_host.environment import worker_environment
 from tests.support.local import funcyard, user_environment, write_files
+from tests.support.local_apps import ROOT
 
 ZONE = {"WEBSITE_TIME_ZONE": "India Standard Time"}
 PYTHON = """
@@ -69,3 +70,26 @@ def test_a_zone_that_only_the_c_library_knows_is_passed_on(tmp_path, caplog):
     assert not caplog.messages
     environment(tmp_path, WEBSITE_TIME_ZONE="Atlantis")
     assert "WEBSITE_TIME_ZONE is not a time zone" in caplog.text
+
+
+def test_node_takes_the_zone_and_any_option_with_paths_from_the_apps_folder(start_app):
+    http = {"type": "httpTrigger", "name": "req", "direction": "in"}
+    files = {
+        "node_modules": ROOT / "node_modules",
+        "shared code/first.js": "globalThis.loaded = ['options'];",
+        "shared code/second.js": "globalThis.loaded.push('arguments');",
+        "show/function.json": {
+            "bindings": [http, {"type": "http", "name": "res", "direction": "out"}]
+        },
+        "show/index.js": """
+            module.exports = async (context) => {
+              context.res = { body: [new Date().getTimezoneOffset(), ...globalThis.loaded].join() };
+            };
+        """,
+    }
+    options = {
+        "NODE_OPTIONS": '--require "./shared code/first.js"',
+        "languageWorkers__node__arguments": '--stack-size=900 --require "./shared code/second.js"',
+    }
+    with start_app(files, settings=ZONE | options) as run:
+        assert run.get("/api/show").text == "-330,options,arguments"

@@ -39,7 +39,7 @@ _KNOWN: Known = {
             "maxOutstandingRequests": True,
             "customHeaders": True,
             "dynamicThrottlesEnabled": "Limit load with maxOutstandingRequests.",
-            "hsts": "Send Strict-Transport-Security from the Ingress, or through customHeaders.",
+            "hsts": True,
         },
         "queues": {
             "batchSize": True,
