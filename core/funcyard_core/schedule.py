@@ -136,7 +136,7 @@ def parse_schedule(text: str, settings: Settings) -> Schedule:
         raise AppConfigError(f"{what} is longer than {MAX_LENGTH} characters.")
     parts = resolved.lower().split()
     zone = zoneinfo.ZoneInfo(name) if (name := time_zone_name(settings)) else UTC
-    if len(parts) == 1 and ":" in parts[0]:
+    if len(parts) == 1 and (":" in parts[0] or parts[0].isdecimal()):
         period_s = timespan_s(parts[0], what)
         if not 1 <= period_s <= 3650 * 86_400:
             raise AppConfigError(f"{what} must be an interval from one second to ten years.")

@@ -148,7 +148,7 @@ async def load_app(
     runtime = Runtime(pool, logs, tracing)
     triggers = Triggers(runtime, functions, changed)
     admin = AdminApi(key, options.instance, functions, triggers, change_key)
-    dispatcher = Dispatcher(runtime, functions, host, assign, admin.handle)
+    dispatcher = Dispatcher(runtime, functions, host, assign, admin.handle, options.memory_bytes)
     drain_mode = DrainMode(functions, triggers)
     return App(runtime, functions, sources, triggers, dispatcher, admin, drain_mode, unloaded)
 

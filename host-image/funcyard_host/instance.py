@@ -262,6 +262,7 @@ class Instance:
             app=self._memory.app,
             revision=self._memory.revision,
             worker_error=control.clip(redact(self.pool.error)),
+            cannot_load=self.pool.cannot_load,
             package_digest=self._package_digest,
             reload_errors=self._reload_errors,
             ticks=self._memory.ended_ticks,

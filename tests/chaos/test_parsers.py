@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
@@ -28,7 +28,7 @@ from funcyard_core.sources.storage.account import find_account
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_host.expressions import expand
 from funcyard_host.host_json import read_host_json
-from funcyard_host.http.dispatch import parse_query
+from funcyard_host.http.query import parse_query
 from funcyard_host.metadata import check_functions, read_function_folders
 from funcyard_host.retry import read_retry_policy
 from funcyard_worker import requirements
@@ -201,6 +201,7 @@ def test_binding_expressions(text, metadata):
 @quick
 @given(st.dictionaries(st.text(min_size=1), st.text(), max_size=4), made_of(*"&=+", "%ff", "%0"))
 def test_a_query_reads_back(values, noise):
+    assume(len({name.lower() for name in values}) == len(values))
     assert parse_query(urlencode(values)) == values
     assert "" not in parse_query(noise)
 

@@ -31,10 +31,14 @@ def _why_unavailable(app: Steering) -> str:
     state, revisions = app.state, app.state.revisions
     if app.stopped:
         return STOPPED
+    # As after an edit to a local run's folder, from which the serving revision still runs.
+    stuck = {member for member in state.live if member.report and member.report.cannot_load}
     # A new controller has yet to hear from instances that serve.
-    if any(member.ready or member.unheard for member in state.live):
+    if any((member.ready and member not in stuck) or member.unheard for member in state.live):
         return ""
     for release in revisions.in_use if state.plan else ():
+        if stuck and release is revisions.serving:
+            continue
         # A revision that has served before is given a second try before requests are refused.
         if release.shape and release.setback.failures <= (release is revisions.serving):
             return ""

@@ -113,6 +113,7 @@ class HostReport(Message):
     ticks: dict[str, TickState] = {}
     trigger_errors: dict[str, str] = {}  # by function: its listener cannot reach its source
     worker_error: str = ""  # a worker keeps crashing
+    cannot_load: bool = False  # it was ready, but no restarted worker gets the app loaded
     package_digest: str = ""  # of the files in a zip that has no sha256, once it is fetched
     # By function: a worker that restarted could not load it. This host never runs it again.
     reload_errors: dict[str, str] = {}
