@@ -10,7 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from funcyard_core.controller.driver import Revision
+from funcyard_core.controller.revisions import Release
 from funcyard_core.redaction import Redactor
+from funcyard_core.resources import FunctionAppSpec
 
 KEY = base64.b64encode(random.Random(1).randbytes(64)).decode()
 SHAPES = {
@@ -126,3 +129,10 @@ def test_time_grows_no_faster_than_the_text(unit):
 def test_a_value_past_the_budget_is_passed_over_and_hides_no_other():
     redact = Redactor({"A_PASSWORD": "long-" * 20, "B_PASSWORD": "brief"}, budget_chars=50)
     assert redact("long-long-long-, brief") == "long-long-long-, [hidden: B_PASSWORD]"
+
+
+def test_the_controller_hides_what_an_older_host_left_stored_with_a_revision():
+    spec = FunctionAppSpec(runtime={"stack": "python"}, package={"files": {"host.json": "{}"}})
+    info = {"functions": [{"name": "work", "error": "int() of 'made-up-sesame'"}]}
+    stored = Revision(id="r", spec=spec, settings={"PASSWORD": "made-up-sesame"}, info=info)
+    assert Release(stored).statuses[0].error == "int() of '[hidden: PASSWORD]'"
