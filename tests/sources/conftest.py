@@ -36,6 +36,32 @@ _rabbitmq = _server(RabbitMQ, "rabbitmq")
 _redis = _server(Redis, "redis")
 
 
+def _programs(variable):
+    """The folder of a version that .ci/brokers installs."""
+    folder = os.environ.get(variable)
+    if folder == "unavailable":
+        pytest.skip(f"{variable}: there is no build for this processor")
+    if not folder:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{variable}: see .ci/brokers")
+    return folder
+
+
+@pytest.fixture(scope="package", params=["debian", "6.0"])
+def each_redis(request, tmp_path_factory):
+    programs = None if request.param == "debian" else _programs("FUNCYARD_TEST_REDIS_6")
+    with Redis(tmp_path_factory.mktemp("redis"), programs) as server:
+        yield server
+
+
+@pytest.fixture(scope="package", params=["debian", "4"])
+def each_rabbitmq(request, tmp_path_factory):
+    """Its consumer_timeout is two seconds, in place of 30 minutes."""
+    programs = None if request.param == "debian" else _programs("FUNCYARD_TEST_RABBITMQ_4")
+    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), programs, 2000) as server:
+        server.is_version_4 = programs is not None
+        yield server
+
+
 @pytest.fixture(
     params=[
         pytest.param(kind, marks=[] if kind == "storage" else [pytest.mark.brokers])

@@ -1,4 +1,7 @@
-"""Debian's redis-server and rabbitmq-server, on loopback, with all their files in one folder."""
+"""redis-server and rabbitmq-server, on loopback, with all their files in one folder.
+
+They are Debian's, unless `programs` names the folder of another version.
+"""
 
 import os
 import shutil
@@ -31,8 +34,9 @@ def issue_certificate(directory):
 class Redis(Server):
     """What it has acknowledged outlives `kill`."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, programs=None):
         super().__init__(directory, HOST, free_ports(2))
+        self._program = f"{programs}/redis-server" if programs else program("redis-server")
         self.authority = issue_certificate(self.directory)
         self.url = f"redis://:{PASSWORD}@{HOST}:{self.ports[0]}"
         self.connection_string = f"{HOST}:{self.ports[0]},password={PASSWORD},abortConnect=False"
@@ -50,7 +54,7 @@ class Redis(Server):
             "appendonly": "yes",
             "appendfsync": "no",  # the write itself comes before the reply
         }
-        return [program("redis-server"), *(f"--{name} {value}" for name, value in options.items())]
+        return [self._program, *(f"--{name} {value}" for name, value in options.items())]
 
     def ready(self):
         try:
@@ -69,7 +73,9 @@ class _PortMapper(Server):
 
 
 class RabbitMQ(Server):
-    def __init__(self, directory):
+    def __init__(self, directory, programs=None, consumer_timeout_ms=1_800_000):
+        # The one on Debian's PATH is a wrapper that changes to the rabbitmq user.
+        self._programs = programs or "/usr/lib/rabbitmq/bin"
         plain, tls, distribution, mapper = free_ports(4)
         super().__init__(directory, HOST, [plain, tls])
         folder = self.directory
@@ -91,6 +97,7 @@ class RabbitMQ(Server):
         (folder / "plugins").write_text("[].")
         self.environment = {
             "HOME": str(folder),
+            "PATH": os.pathsep.join([self._programs, os.environ["PATH"]]),  # for its own Erlang
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(mapper),
             "RABBITMQ_NODENAME": f"tests{plain}@localhost",
@@ -103,13 +110,13 @@ class RabbitMQ(Server):
             # Erlang's schedulers would otherwise spin on the cores that the tests need.
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
                 "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false "
-                "-kernel inet_dist_use_interface {127,0,0,1}"
+                "-kernel inet_dist_use_interface {127,0,0,1} "
+                f"-rabbit consumer_timeout {consumer_timeout_ms} -rabbit channel_tick_interval 200"
             ),
         }
 
     def command(self):
-        # The one on Debian's PATH is a wrapper that changes to the rabbitmq user.
-        return [program("rabbitmq-server", "/usr/lib/rabbitmq/bin")]
+        return [program("rabbitmq-server", self._programs)]
 
     def start(self):
         self._mapper.start()
