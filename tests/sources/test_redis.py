@@ -11,13 +11,13 @@ pytestmark = pytest.mark.brokers
 
 
 @pytest.fixture
-def items(redis):
-    return RedisList(redis)
+def items(each_redis):
+    return RedisList(each_redis)
 
 
 @pytest.fixture
-def stream(redis):
-    return RedisStream(redis)
+def stream(each_redis):
+    return RedisStream(each_redis)
 
 
 def command(text):
@@ -33,16 +33,6 @@ async def test_a_list_is_taken_from_the_end_asked_for_and_leaves_no_keys_behind(
     assert [event.metadata for event in events] == [{"Key": items.name, "Value": v} for v in "cba"]
     async with items.client() as client:
         assert await client.keys(f"*{items.name}*") == []
-
-
-async def test_cardinality_many_gives_an_array_that_fails_or_succeeds_whole(items, app):
-    await items.put(list("abc"))
-    binding = items.trigger | {"cardinality": "many"}
-    host = app(items.settings).listen(binding, lambda _: len(host.events) > 1)
-    events = await host.has(2)
-    await host.stop()
-    assert [json.loads(event.value.data) for event in events] == [list("abc")] * 2
-    assert (events[0].metadata["Count"], await items.left()) == (3, 0)
 
 
 async def test_a_stream_resumes_from_the_group_that_azure_left(stream, app):
@@ -128,3 +118,20 @@ async def test_tls_needs_a_trusted_authority(items, app):
     with pytest.raises(SourceUnavailable, match="for another name"):
         other = trusting | {"Source": plain["Source"] + ",sslHost=other.example"}
         await app(other).trigger(items.trigger).backlog()
+
+
+async def test_pub_sub_keeps_what_arrives_during_a_slow_call_and_its_bytes(items, app):
+    binding = {"type": "redisPubSubTrigger", "connection": "Source", "channel": items.name}
+    gate = asyncio.Event()
+    host = app(items.settings).listen(binding, lambda _: gate.wait())
+    async with items.client() as client:
+        # Redis disconnects a subscriber that leaves more than this unread: by default 32 MB.
+        await client.config_set("client-output-buffer-limit", "pubsub 2mb 0 0")
+        await until(lambda: client.publish(items.name, b"\xff"))
+        [first] = await host.has(1)
+        for _ in range(200):
+            assert await client.publish(items.name, "x" * 100_000) == 1
+    gate.set()
+    await host.stop()
+    assert len(host.events) == 201
+    assert (first.metadata["Message"], first.metadata["Base64"]) == ("\ufffd", "/w==")

@@ -148,8 +148,9 @@ def _cause(error: Exception) -> str:
     if isinstance(error, exceptions.MovedError):
         return "it is a Redis Cluster, which is not supported; use a server with one endpoint"
     if isinstance(error, exceptions.ResponseError):
-        # What Redis puts in quotes is the command's own arguments.
-        said = re.match(r"[\w ,.:=()-]{0,100}", str(error), re.ASCII)
+        # Redis 6 begins with the place in the script. What is in quotes is the command's arguments.
+        text = re.sub(r"^Error running script .{0,100}@user_script: ?\d+: -?", "", str(error))
+        said = re.match(r"[\w ,.:=()-]{0,100}", text, re.ASCII)
         return f'it answered "{said[0].strip() if said else ""}"'
     return network.cause(error)
 

@@ -1,6 +1,9 @@
 """The `redisPubSubTrigger` binding. Redis keeps no message, so none is tried twice."""
 
+import asyncio
 import sys
+from collections import deque
+from collections.abc import Callable
 
 import msgspec
 
@@ -8,8 +11,39 @@ from funcyard_core.config import is_true
 from funcyard_core.sources.base import Binding, Event, Listener, SourceContext
 from funcyard_core.sources.listening import Running
 from funcyard_core.sources.options import required
-from funcyard_core.sources.payloads import is_binary, payload
+from funcyard_core.sources.payloads import is_binary, payload, text_of
 from funcyard_core.sources.redis.client import open_client
+from funcyard_core.sources.redis.text import original_bytes
+
+# How much may wait here for its turn. More is left with Redis, which has a limit of its own.
+_WAITING_BYTES = 64 << 20
+_OVERHEAD_BYTES = 200  # of each message that waits
+
+
+class _Inbox:
+    """Runs messages in order. Redis drops a subscriber that leaves its messages unread."""
+
+    def __init__(self, running: Running, event: Callable[[bytes, bytes], Event]) -> None:
+        self._running, self._event = running, event
+        self._waiting: deque[tuple[bytes, bytes]] = deque()
+        self._bytes = 0
+        self._shrank = asyncio.Event()
+
+    async def put(self, channel: bytes, message: bytes) -> None:
+        if not self._waiting:
+            self._running.start(self._run())
+        self._waiting.append((channel, message))
+        self._bytes += len(message) + _OVERHEAD_BYTES
+        while self._bytes > _WAITING_BYTES:
+            self._running.warn("Messages come faster than they run, and Redis may drop some.")
+            self._shrank.clear()
+            await self._shrank.wait()
+
+    async def _run(self) -> None:
+        while self._waiting:
+            await self._running.listener.run(self._event(*self._waiting[0]))
+            self._bytes -= len(self._waiting.popleft()[1]) + _OVERHEAD_BYTES
+            self._shrank.set()
 
 
 class PubSubTrigger:
@@ -27,9 +61,10 @@ class PubSubTrigger:
 
     async def listen(self, listener: Listener) -> None:
         running = Running(listener)
-        await running.repeat(lambda: self._subscribe(running))
+        inbox = _Inbox(running, self._event)
+        await running.repeat(lambda: self._subscribe(running, inbox))
 
-    async def _subscribe(self, running: Running) -> None:
+    async def _subscribe(self, running: Running, inbox: _Inbox) -> None:
         listener, leaving = running.listener, False
         async with self._client.connection(timeout_s=None) as connection:
             await connection.send_command(self._command, self._channel)
@@ -40,7 +75,7 @@ class PubSubTrigger:
                     await connection.send_command(self._command.replace("SUB", "UNSUB"))
                 reply = await connection.read_response(timeout=2 if leaving else 0.25)
                 if reply and reply[0] in (b"message", b"pmessage"):
-                    await listener.run(self._event(*reply[-2:]))
+                    await inbox.put(*reply[-2:])
                 elif leaving and (reply is None or reply[0].endswith(b"unsubscribe")):
                     await connection.disconnect(nowait=True)
                     return
@@ -53,7 +88,8 @@ class PubSubTrigger:
             "Channel": channel.decode(errors="replace"),
             "Message": message.decode(errors="replace"),
         }
-        return Event(payload(msgspec.json.encode(fields), self._binary), fields)
+        lost = original_bytes(self._channel, message) if text_of(message) is None else {}
+        return Event(payload(msgspec.json.encode(fields), self._binary), fields | lost)
 
     async def aclose(self) -> None:
         pass

@@ -6,8 +6,11 @@ import msgspec
 
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.sources.base import Binding, Event, SourceContext
-from funcyard_core.sources.redis.claiming import TURN, ClaimingTrigger
+from funcyard_core.sources.payloads import text_of
+from funcyard_core.sources.redis.claiming import ClaimingTrigger
 from funcyard_core.sources.redis.client import Script
+from funcyard_core.sources.redis.text import original_bytes
+from funcyard_core.sources.redis.turn import PRELUDE
 from funcyard_core.values import Value
 
 # Azure's name for the group has a prefix in some stacks, and a moved app must resume from it.
@@ -33,7 +36,10 @@ _BACKLOG = Script(
     + """
 if not group then return redis.call('XLEN', stream) end
 local function unread(most)
-  return #redis.call('XRANGE', stream, '(' .. group['last-delivered-id'], '+', 'COUNT', most)
+  -- Redis 6.0 has no range that leaves out its start.
+  local last = group['last-delivered-id']
+  local entries = redis.call('XRANGE', stream, last, '+', 'COUNT', most + 1)
+  return #entries - (entries[1] and entries[1][1] == last and 1 or 0)
 end
 if unread(1) == 0 then return group.pending end
 -- Redis 6 keeps no lag, and Redis 7 loses it when entries are deleted.
@@ -44,6 +50,7 @@ return group.pending + math.max(1, group.lag or unread(1000))
 _JOIN = Script(
     _FIND_GROUP
     + """
+redis.call('XACK', stream, ARGV[1], '0-0') -- changes nothing, and lets the rest past maxmemory
 if not group then
   redis.call('XGROUP', 'CREATE', stream, ARGV[1], '0', 'MKSTREAM')
   return ARGV[1]
@@ -59,44 +66,65 @@ return group.name
 """
 )
 
+# The counts live in the group's own record of a pending entry. Its deliveries are 1 + its failures,
+# its consumer's name ends in '#' and its lapses, and a failed one was last delivered in 1970.
 _TURN = Script(
-    TURN
+    PRELUDE
     + """
 local stream, poison, group, consumer = KEYS[1], KEYS[2], ARGV[2], ARGV[3]
-local function set_idle(ids, idle_ms)
-  for _, id in ipairs(ids) do
-    redis.call('XCLAIM', stream, group, consumer, 0, id, 'IDLE', idle_ms, 'JUSTID')
-  end
+local FAILED_IDLE_MS, PAGE = 1e12, 100
+
+-- Sets when an entry was last delivered, unless another instance has taken it over.
+local function touch(id, how, ms)
+  local pending = redis.call('XPENDING', stream, group, id, id, 1)[1]
+  if not pending then return false end
+  if string.gsub(pending[2], '#%d+$', '') ~= consumer then return true end
+  return #redis.call('XCLAIM', stream, group, pending[2], 0, id, how, ms, 'JUSTID') > 0
 end
-local function take(entry) claim(entry[1], cjson.encode(entry[2])) end
 
-if #turn.done > 0 then redis.call('XACK', stream, group, unpack(turn.done)) end
-set_idle(turn.held, 0)
-set_idle(turn.failed, turn.lease_ms + 1000)
-if room == 0 then return claimed end
-
-local lapsed = redis.call('XPENDING', stream, group, 'IDLE', turn.lease_ms, '-', '+', room)
-for _, pending in ipairs(lapsed) do
-  local id, deliveries = pending[1], pending[4]
+local function try_again(id, owner, idle_ms, deliveries)
   local entry = redis.call('XRANGE', stream, id, id)[1]
-  if entry and deliveries < turn.attempts then
-    redis.call('XCLAIM', stream, group, consumer, 0, id)
-    take(entry)
-  else
-    if entry then
-      redis.call('XADD', poison, '*', unpack(entry[2]))
-      claimed[1] = claimed[1] + 1
-    end
-    redis.call('XACK', stream, group, id)
+  if not entry then
+    note('missing')
+    return redis.call('XACK', stream, group, id)
   end
+  local failed = idle_ms > FAILED_IDLE_MS
+  local failures = deliveries - (failed and 0 or 1)
+  local lapses = tonumber(string.match(owner, '#(%d+)$') or 0) + (failed and 0 or 1)
+  retry(failures, lapses, function()
+    local name = lapses > 0 and consumer .. '#' .. lapses or consumer
+    redis.call('XCLAIM', stream, group, name, 0, id, 'RETRYCOUNT', failures + 1, 'JUSTID')
+    return id, cjson.encode(entry[2])
+  end, function()
+    redis.call('XADD', poison, '*', unpack(entry[2]))
+    redis.call('XACK', stream, group, id)
+  end)
+end
+
+redis.call('XACK', stream, group, '0-0', unpack(turn.done))
+for _, id in ipairs(turn.held) do touch(id, 'IDLE', 0) end
+for _, id in ipairs(turn.failed) do
+  if not touch(id, 'TIME', 1) then note('missing') end
+end
+
+-- Redis 6.0 can neither select by idle time nor leave out a range's start.
+local last = turn.scan and '-'
+while last and room > 0 do
+  local page = redis.call('XPENDING', stream, group, last, '+', PAGE)
+  for _, pending in ipairs(page) do
+    if room > 0 and pending[1] ~= last and pending[3] >= turn.lease_ms then
+      try_again(unpack(pending))
+    end
+  end
+  last = #page == PAGE and page[PAGE][1]
 end
 
 if room > 0 then
   local read = redis.call(
     'XREADGROUP', 'GROUP', group, consumer, 'COUNT', room, 'STREAMS', stream, '>')
-  for _, entry in ipairs(read and read[1][2] or {}) do take(entry) end
+  for _, entry in ipairs(read and read[1][2] or {}) do claim(entry[1], cjson.encode(entry[2])) end
 end
-return claimed
+return reply()
 """
 )
 
@@ -107,7 +135,7 @@ class StreamTrigger(ClaimingTrigger):
     def __init__(self, function: str, binding: Binding, context: SourceContext) -> None:
         super().__init__(function, binding, context)
         self._function, self._consumer = function, context.instance
-        self._keys = [self.key, self.beside("-poison")]
+        self._keys = [self.key, self.poison_key]
         self._group = b""
 
     async def backlog(self) -> int:
@@ -124,7 +152,15 @@ class StreamTrigger(ClaimingTrigger):
             raise
 
     def event(self, id: str, content: bytes) -> Event:
-        flat = _flat_fields.decode(content.decode(errors="replace"))
+        text = text_of(content)
+        flat = _flat_fields.decode(text or content.decode(errors="replace"))
         entry = {"Id": id, "Values": dict(zip(flat[::2], flat[1::2], strict=True))}
         value = Value("bytes" if self.binary else "string", msgspec.json.encode(entry))
-        return Event(value, {"Key": self.key, **entry})
+        lost = {} if text else original_bytes(self.key, self.original(content))
+        return Event(value, {"Key": self.key, **entry, **lost})
+
+    def original(self, content: bytes) -> dict[str, bytes]:
+        # Lua's JSON leaves bytes as they are, and Latin-1 has a letter for each.
+        flat = [text.encode("latin-1") for text in _flat_fields.decode(content.decode("latin-1"))]
+        names = (name.decode(errors="replace") for name in flat[::2])
+        return dict(zip(names, flat[1::2], strict=True))
