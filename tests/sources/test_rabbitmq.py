@@ -6,14 +6,15 @@ import pytest
 
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.values import Value
+from tests.support.brokers import HOST, PASSWORD
 from tests.support.sources import RabbitQueue, until
 
 pytestmark = pytest.mark.brokers
 
 
 @pytest.fixture
-def queue(rabbitmq):
-    return RabbitQueue(rabbitmq)
+def queue(each_rabbitmq):
+    return RabbitQueue(each_rabbitmq)
 
 
 async def test_a_message_has_azures_metadata_and_keeps_its_properties_when_retried(queue, app):
@@ -102,3 +103,16 @@ async def test_tls_needs_a_trusted_authority_which_no_file_option_can_name(queue
 async def test_a_wrong_virtual_host_is_named(queue, app):
     with pytest.raises(SourceUnavailable, match="virtual host"):
         await app({"Source": queue.server.url + "nowhere"}).trigger(queue.trigger).backlog()
+
+
+async def test_the_first_extensions_separate_properties_make_a_connection(queue, app):
+    await queue.create()
+    binding = {
+        "type": "rabbitMqTrigger",  # as Java spells it
+        "queueName": queue.name,
+        "hostName": HOST,
+        "port": queue.server.ports[0],
+        "userNameSetting": "%User%",
+        "passwordSetting": "Password",
+    }
+    assert await app({"User": "tests", "Password": PASSWORD}).trigger(binding).backlog() == 0

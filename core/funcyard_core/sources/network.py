@@ -69,9 +69,11 @@ class _BoundedReader(asyncio.StreamReader):
             self.set_exception(OSError(errno.EMSGSIZE, "It sent too much"))
 
 
-async def open_streams(context: SourceContext, endpoint: Endpoint) -> Streams:
+async def open_streams(
+    context: SourceContext, endpoint: Endpoint, reader: asyncio.StreamReader | None = None
+) -> Streams:
     loop = asyncio.get_running_loop()
-    reader = asyncio.StreamReader() if context.instance else _BoundedReader()
+    reader = reader or (asyncio.StreamReader() if context.instance else _BoundedReader())
     protocol = asyncio.StreamReaderProtocol(reader)
     connection = await _dial(context, endpoint.host, endpoint.port)
     transport, _ = await loop.create_connection(
