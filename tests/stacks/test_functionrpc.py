@@ -154,6 +154,13 @@ def test_responses(plain, answer, status, body, media_type):
     assert media_type in (None, reply.headers.get_content_type())
 
 
+def test_only_the_web_servers_information_logs_are_held_back(plain):
+    for category in ("Microsoft.AspNetCore.Hosting.Diagnostics", "Microsoft.Shop.Orders"):
+        plain.post(f"/api/respond?log={category}", "{}")
+    assert plain.wait_for_log("from Microsoft.Shop.Orders")["level"] == "Information"
+    assert not plain.find_logs("from Microsoft.AspNetCore")
+
+
 def test_cookies(plain):
     cookies = [
         {"name": "a", "value": "x y", "same_site": "ExplicitNone", "secure": {"value": True}},

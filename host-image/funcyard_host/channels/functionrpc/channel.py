@@ -28,6 +28,7 @@ TERMINATE_GRACE_S = 5
 _REMEMBERED_CALLS = 4096
 _CANCEL_AGAIN_S = 0.25
 _MAX_LOG_LENGTH = 64 << 10
+_WEB_SERVER_LOGS = ("Microsoft.AspNetCore.", "Microsoft.Hosting.")
 
 
 class FunctionRpcChannel(Adapter):
@@ -90,7 +91,7 @@ class FunctionRpcChannel(Adapter):
         if line.log_category == line.CustomMetric or level >= wire.LEVELS.index("None"):
             return
         # The worker's account of its own workings. ASP.NET's has each URL, and so its key.
-        own = line.log_category == line.System or line.category.startswith("Microsoft.")
+        own = line.log_category == line.System or line.category.startswith(_WEB_SERVER_LOGS)
         if own and level == INFORMATION:
             level = DEBUG
         error = line.exception

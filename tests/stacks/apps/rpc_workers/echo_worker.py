@@ -34,6 +34,9 @@ def invoke(request):
             return
         answer = {"http": {"body": {"string": work(query)}}}
     elif name == "respond":
+        if category := http.query.get("log"):
+            line = {"category": category, "level": 2, "message": f"from {category}"}
+            link.send(rpc_log=line | {"invocation_id": request.invocation_id})
         answer = json.loads(http.rawBody.string)
     else:
         seen = MessageToDict(request, preserving_proto_field_name=True)
