@@ -147,9 +147,9 @@ async def load_app(
     by_name.update((function.name, function) for function in functions)
     runtime = Runtime(pool, logs, tracing)
     triggers = Triggers(runtime, functions, changed)
-    admin = AdminApi(key, options.instance, functions, triggers, change_key)
-    dispatcher = Dispatcher(runtime, functions, host, assign, admin.handle, options.memory_bytes)
     drain_mode = DrainMode(functions, triggers)
+    admin = AdminApi(key, options.instance, functions, triggers, change_key, drain_mode)
+    dispatcher = Dispatcher(runtime, functions, host, assign, admin.handle, options.memory_bytes)
     return App(runtime, functions, sources, triggers, dispatcher, admin, drain_mode, unloaded)
 
 

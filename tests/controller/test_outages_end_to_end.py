@@ -87,6 +87,9 @@ def test_events_are_served_while_an_instance_is_drained(run):
     run.send("drained")
     assert run.wait_for_log("^job drained")["instance"] != drained["name"]
     run.wait(lambda: len(run.instances()) == 1, "the drained instance to go")
+    assert state() == "Completed"
+    assert run.post("/admin/host/resume").status == 200
+    assert state() == "Disabled"
 
 
 def test_a_timer_that_the_admin_api_runs_gets_its_schedule_status(run):

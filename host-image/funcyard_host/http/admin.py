@@ -10,6 +10,7 @@ from funcyard_core.errors import SourceUnavailable
 from funcyard_core.redaction import redact
 from funcyard_core.values import Value
 from funcyard_core.wire.link import Request
+from funcyard_host.drain_mode import DrainMode
 from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson
 from funcyard_host.http.responses import JSON, TEXT, Response
@@ -52,6 +53,7 @@ class AdminApi:
         functions: list[Function],
         triggers: Triggers,
         change_key: ChangeKey,
+        drain_mode: DrainMode,
     ) -> None:
         self.keys: dict[str, str] = {}
         self._app = app
@@ -59,6 +61,7 @@ class AdminApi:
         self._functions = {function.name.lower(): function for function in functions}
         self._triggers = triggers
         self._change_key = change_key
+        self._drain_mode = drain_mode
 
     async def handle(
         self, request: Request, path: list[str], body: bytes, host: HostJson
@@ -70,7 +73,7 @@ class AdminApi:
             case ["host", "config"] if method == "GET":
                 return _json(_config(host))
             case ["host", *rest]:
-                return self._host(method, "/".join(rest))
+                return await self._host(method, "/".join(rest))
             case ["warmup"] if method in ("GET", "POST"):
                 await self.warm_up()
                 return _OK
@@ -87,7 +90,7 @@ class AdminApi:
         if function and function.spec.kind == WARMUP and not function.spec.disabled:
             await self._triggers.run_once(function, Value("json", b"{}"))
 
-    def _host(self, method: str, action: str) -> Response:
+    async def _host(self, method: str, action: str) -> Response:
         triggers = self._triggers
         match method, action:
             case "GET" | "POST", "ping":
@@ -101,14 +104,9 @@ class AdminApi:
                 triggers.pause()
                 return 202, [], b""
             case "GET", "drain/status":
-                active = sum(function.active for function in self._functions.values())
-                state = "InProgress" if active or triggers.tasks else "Completed"
-                state = (
-                    state if triggers.paused or triggers.runtime.draining.is_set() else "Disabled"
-                )
-                return _json({"state": state, "outstandingInvocations": active})
+                return _json(await self._drain_mode.status())
             case "POST", "resume":
-                triggers.listen()
+                await self._drain_mode.resume()
                 return _json({"state": "Running"})
             case "POST", "restart":
                 triggers.runtime.pool.restart()
