@@ -149,7 +149,9 @@ def _log_levels(document: dict[str, Any]) -> dict[str, int]:
         if isinstance(name, dict):  # an override such as logLevel__Function__orders
             sections += [(f"{category}.{rest}", level) for rest, level in name.items()]
             continue
-        if (level := _LEVELS.get(str(name).lower())) is None:
+        if name == "":
+            continue
+        if (level := _LEVELS.get(str(name).strip().lower())) is None:
             raise AppConfigError(
                 f"host.json's logging.logLevel.{category} must be one of {', '.join(LEVELS)}."
             )

@@ -26,7 +26,7 @@ def read_retry_policy(written: Any) -> RetryPolicy | None:
     if not written:
         return None
     policy = lower_keys(written) if isinstance(written, dict) else {}
-    strategy = str(policy.get("strategy")).lower().replace("_", "")
+    strategy = str(policy.get("strategy")).strip().lower().replace("_", "")
     if strategy == "fixeddelay":
         names = ("delayInterval", "delayInterval")
     elif strategy == "exponentialbackoff":

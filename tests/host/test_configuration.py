@@ -248,3 +248,9 @@ def test_hsts(tmp_path, origin, hsts, value):
     policy = HeaderPolicy(host, SimpleNamespace(cors_origins=[]))
     headers = with_host_headers([], policy.headers(Request(1, "GET", origin, "/", {}, False)))
     assert dict(headers).get("Strict-Transport-Security") == value
+
+
+def test_a_log_level_may_be_padded_or_empty(tmp_path):
+    levels = {"default": " Warning ", "Function": ""}
+    host = host_json(tmp_path, {"version": "2.0", "logging": {"logLevel": levels}})
+    assert host.log_level("Function.a") == 3

@@ -183,3 +183,10 @@ async def test_a_bad_setting_is_named(app, queues):
         AppConfigError, match=f"extensions.queues.{next(iter(queues))} in host.json"
     ):
         instance.trigger({"type": "queueTrigger", "queueName": "orders"})
+
+
+async def test_a_bare_number_of_milliseconds_is_taken_with_a_warning(app, caplog):
+    queues = {"queues": {"maxPollingInterval": 2000}}
+    instance = app({"AzureWebJobsStorage": "UseDevelopmentStorage=true"}, queues)
+    instance.trigger({"type": "queueTrigger", "queueName": "orders"})
+    assert "maxPollingInterval in host.json is read as milliseconds" in caplog.text

@@ -27,7 +27,7 @@ def split_path(path: str) -> tuple[str, str]:
 def _blob_path(path: str, account_url: str) -> tuple[str, str]:
     """A binding's path may also be a blob's URL, as Event Grid gives it."""
     if path.lower().startswith(("http://", "https://")):
-        path = _path_in_url(path, account_url)
+        path = path_in_url(path, account_url)
     container, name = split_path(path)
     name = name.lstrip("/")
     if not name:
@@ -40,7 +40,7 @@ def _blob_path(path: str, account_url: str) -> tuple[str, str]:
     return container, name
 
 
-def _path_in_url(url: str, account_url: str) -> str:
+def path_in_url(url: str, account_url: str) -> str:
     """As on Azure, the binding's connection decides the account, and the URL's host is not used."""
     path = unquote(urlsplit(url).path)
     # An emulator has its account's name at the start of the path.

@@ -3,7 +3,7 @@
 import base64
 import math
 
-from funcyard_core.config import timespan_s
+from funcyard_core.config import timespan_s, warn
 from funcyard_core.errors import AppConfigError
 from funcyard_core.sources.base import Binding, Event, Expand, Listener, SourceContext
 from funcyard_core.sources.listening import MAX_ATTEMPTS, Running
@@ -55,6 +55,11 @@ def _polling(context: SourceContext) -> Polling:
         # .NET reads a bare number as days, but those who write one mean version 1's milliseconds.
         bare = str(value).isdecimal()
         seconds = int(value) / 1000 if bare else timespan_s(value, options.describe(name))
+        if bare and seconds:
+            warn(
+                f"{options.describe(name)} is read as milliseconds, where Azure reads a number "
+                "alone as days. Write it as hh:mm:ss."
+            )
         if not low_s <= seconds <= _WEEK_S:
             raise AppConfigError(f"{options.describe(name)} must be from {low_s} s to 7 days.")
         return seconds
