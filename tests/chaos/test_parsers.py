@@ -1,18 +1,25 @@
-"""Whatever a user writes, each parser gives a value or its own error, and never a traceback."""
+"""Whatever a user writes, each parser gives a value or its own error, and never a traceback.
+
+It also does so quickly: the controller runs many of them on the loop that renews its Lease.
+"""
 
 import asyncio
 import contextlib
+import functools
+import gc
 import io
 import json
 import math
 import os
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 from urllib.parse import urlencode
 
+import hypothesis
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, settings
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
@@ -21,10 +28,12 @@ from funcyard_cli.local.yaml_file import read_yaml
 from funcyard_core.config import Settings, integer, read_json, timespan_s
 from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage, unpack_zip, write_files
+from funcyard_core.redaction import Redactor
 from funcyard_core.schedule import parse_schedule
 from funcyard_core.sources import registry
 from funcyard_core.sources.base import SourceContext
 from funcyard_core.sources.storage.account import find_account
+from funcyard_core.sources.storage.blob_pattern import BlobPattern
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_host.expressions import expand
 from funcyard_host.host_json import read_host_json
@@ -34,10 +43,37 @@ from funcyard_host.retry import read_retry_policy
 from funcyard_worker import requirements
 from funcyard_worker.errors import DependenciesMissing
 
+MAX_CPU_S = 1  # for one example, which takes some milliseconds
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 refusable = contextlib.suppress(AppConfigError)
 
 ODD = ("", " ", "\0", "\n", "²", "٣", "é", "-1", "0", "1", "9" * 4400, "1e999", "%", "%A%")
+
+
+def given(*strategies):
+    """As Hypothesis's, with a bound on each example. A busy machine adds no CPU time."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def bounded(*arguments, **named):
+            gc.disable()  # a collection of all that other tests have left is not the parser's time
+            try:
+                began_s = time.process_time()
+                test(*arguments, **named)
+                assert time.process_time() - began_s < MAX_CPU_S
+            finally:
+                gc.enable()
+
+        return hypothesis.given(*strategies)(bounded)
+
+    return decorate
+
+
+def repeated(*pieces, size):
+    """Long texts of a short pattern, which is what makes a regular expression backtrack."""
+    patterns = st.lists(st.sampled_from(pieces), min_size=1, max_size=3).map("".join)
+    ends = st.sampled_from(("", *pieces))
+    return st.builds(lambda a, b, c: a + b * (size // len(b)) + c, ends, patterns, ends)
 
 
 def made_of(*pieces, between="", most=8):
@@ -158,6 +194,52 @@ def test_schedules(fields, zone):
     for values in ({}, {"TZ": zone}):
         with refusable:
             assert parse_schedule(" ".join(fields), Settings(values)).next_after(1.8e9) > 1.8e9
+
+
+# The eves of 2027's changes of the clocks in New York, and the middle of its repeated hour.
+CLOCK_CHANGES_S = (1_804_900_000, 1_805_007_599, 1_825_500_000, 1_825_570_000, 1_825_572_000)
+
+
+@settings(quick, max_examples=30)
+@given(
+    st.tuples(
+        *[st.sampled_from(["*", "30"])] * 2,
+        st.sampled_from(["*", "1", "2", "1-2"]),
+        st.sampled_from(["*", "1-7", "8-14", "29", "31"]),
+        st.sampled_from(["*", "2", "3", "10", "11", "2,4,6,9,11"]),
+        st.sampled_from(["*", "0"]),
+    ).map(" ".join),
+    st.sampled_from(["America/New_York", "Australia/Lord_Howe", "UTC"]),
+)
+@example("* * 2 8-14 3 0", "America/New_York")
+def test_a_hundred_timers_find_their_next_ticks_quickly(text, zone):
+    schedule = parse_schedule(text, Settings({"TZ": zone}))
+    for time_s in CLOCK_CHANGES_S * 20:
+        assert schedule.next_after(time_s) > time_s
+
+
+@settings(quick, max_examples=30)
+@given(repeated(*"%{}a,1:/ =;@", "%A%", "{a}", "{{", "://", size=100_000))
+@example("%A%" * 30_000)
+@example("{a}" * 30_000)
+def test_long_bindings(text):
+    values = Settings({"A": "x" * 10_000, "S": text})
+    with refusable:
+        assert len(values.resolve(text)) < 200_000
+    with refusable:
+        parse_schedule(text, values)
+    with refusable:
+        find_account(values, "S", "queue")
+    with refusable:
+        pattern = BlobPattern(text)
+        for number in range(1000):
+            pattern.match(f"{number}{'a' * 100}")
+
+
+@settings(quick, max_examples=30)
+@given(repeated(*"aA1=;:/@ \"'", "://", "key=", "Ab", size=4000))
+def test_long_texts_to_redact(text):
+    assert "hunter22" not in Redactor({"A": text, "PASSWORD": "hunter22"})(f"{text} hunter22")
 
 
 @quick

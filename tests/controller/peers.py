@@ -41,7 +41,7 @@ class Pipe(asyncio.Transport):
         return self.closed
 
     def get_write_buffer_size(self):
-        return 0
+        return sum(map(len, self.other.inbox))
 
     def close(self):
         for end in (self,) if self.cut or self.other.cut else (self, self.other):

@@ -4,8 +4,8 @@ Every event only marks an app or a plan. The pass that follows, in the same turn
 and with no `await` in it, decides from the whole state, so lost and repeated events do no harm.
 
 Tenants choose how much work an app is, and the event loop also renews the leader's Lease. So a pass
-takes only as many apps as fit in PASS_CPU_S, cheap ones first, and leaves the rest marked for the
-next turn. An app that has used up its CpuBudget is not marked until that has recovered.
+assesses apps for about PASS_CPU_S, cheap ones first, and publishes them for as long again. The rest
+stay marked for the next turn. An app that has used up its CpuBudget waits for that to recover.
 """
 
 import asyncio
@@ -86,6 +86,7 @@ class Controller(Collector):
         self._marked_apps: dict[str, None] = {}
         self._marked_plans: dict[str, None] = {}
         self._scheduled = False
+        self._publishing_cpu_s = 0.0  # in this pass
         self._pass_began_s = (0.0, 0.0)  # on the loop's clock and on the wall's
 
     @property
@@ -307,6 +308,7 @@ class Controller(Collector):
         if not self._context.running.is_set():
             return
         self._pass_began_s = self._context.now(), self._context.wall()
+        self._publishing_cpu_s = 0
         plans, self._marked_plans = self._marked_plans, {}
         assessed: dict[str, list[Steering]] = {key: [] for key in plans if key in self._plans}
         for entry in self._take_marked_apps():
@@ -367,8 +369,13 @@ class Controller(Collector):
                     member.leave()
         for steering in plan.reconcile(assessed):
             app = self._apps[steering.state.key]
+            if self._publishing_cpu_s > PASS_CPU_S:
+                self._mark_app(app.state.key)
+                continue
+            before_s = app.cpu_s
             with self._isolated(app.state.key, app.alarm), self._metered(app):
                 self._publish(app)
+            self._publishing_cpu_s += app.cpu_s - before_s
         for member in plan.members.values():
             member.sync()
         entry.reporter.update()

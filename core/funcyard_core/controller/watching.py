@@ -6,6 +6,7 @@ import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from funcyard_core.controller.budget import CpuBudget
 from funcyard_core.controller.context import Context, backoff_s, describe, log
 from funcyard_core.controller.driver import App
 from funcyard_core.controller.revisions import Release, trigger_type
@@ -48,6 +49,7 @@ class Watcher:
         for function in functions[MAX_WATCHED:]:
             error = f"Only {MAX_WATCHED} event sources are watched for one app. Split the app."
             self.watches[function.name] = Watch(error=error, blind=True)
+        self._budget, self._cpu = CpuBudget(), context.cpu
         self._task = None
         if functions:
             source = SourceContext(
@@ -75,9 +77,12 @@ class Watcher:
                 await _preload(frozenset(map(trigger_type, functions)))
             async with asyncio.TaskGroup() as group:
                 for function in functions:
-                    group.create_task(self._watch(function, source))
+                    group.create_task(self._watch_within_budget(function, source))
         finally:
             await _close(registry.close_shared(source))
+
+    async def _watch_within_budget(self, function: FunctionInfo, source: SourceContext) -> None:
+        await self._budget.run(self._watch(function, source), self._cpu)
 
     async def _watch(self, function: FunctionInfo, source: SourceContext) -> None:
         loop = asyncio.get_running_loop()
