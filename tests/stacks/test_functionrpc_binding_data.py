@@ -12,6 +12,7 @@ from funcyard_host.channels.functionrpc.functions import RpcFunction
 from funcyard_host.channels.functionrpc.messages import rpc
 from funcyard_host.channels.functionrpc.requests import Recipient, invocation_message
 
+SETTINGS = Settings({"TABLE": "orders", "AzureWebJobsStorage": "UseDevelopmentStorage=true"})
 DEFERRED = {"direction": "In", "properties": {"supportsDeferredBinding": "True"}}
 HTTP = {"name": "trigger", "type": "httpTrigger"}
 QUEUE = {"name": "trigger", "type": "queueTrigger"}
@@ -20,7 +21,7 @@ MESSAGE = {"Id": "own", "DequeueCount": 1, "InsertionTime": "2027-01-01T00:00:00
 
 def request_for(message, blob, bindings, stack="dotnet-isolated", can=()):
     function = RpcFunction(wire.FunctionMetadata("f", bindings), rpc.RpcFunctionMetadata())
-    to = Recipient(stack, dict.fromkeys(can, "true"), Settings({"TABLE": "orders"}), False)
+    to = Recipient(stack, dict.fromkeys(can, "true"), SETTINGS, False)
     call = Call(message, blob, "", print)
     return invocation_message(call, function, Value("bytes", b""), to).invocation_request
 
@@ -106,3 +107,17 @@ async def test_a_batch_of_bytes():
 async def test_a_traceparent_that_is_not_one_starts_a_new_trace():
     trace = get("", headers={"traceparent": "x", "tracestate": "a=b"}).trace_context
     assert (len(trace.trace_parent), trace.trace_state) == (55, "")
+
+
+@pytest.mark.parametrize(
+    "path, container, name",
+    [
+        ("stock", "stock", ""),
+        ("stock/old/", "stock", "old/"),
+        ("stock//a.txt", "stock", "a.txt"),
+        ("http://127.0.0.1:10000/devstoreaccount1/stock/old/a%20b.txt", "stock", "old/a b.txt"),
+    ],
+)
+async def test_a_deferred_blob_input_is_a_container_a_prefix_or_a_url(path, container, name):
+    given = model(get("", {"name": "blob", "type": "blob", "blobPath": path} | DEFERRED), 1)
+    assert (given["ContainerName"], given["BlobName"]) == (container, name)

@@ -8,7 +8,8 @@ import msgspec
 from funcyard_core.config import Settings
 from funcyard_core.sources.base import Expand
 from funcyard_core.sources.options import is_deferred
-from funcyard_core.sources.storage.blobs import split_path
+from funcyard_core.sources.storage.account import find_account
+from funcyard_core.sources.storage.blobs import path_in_url, split_path
 from funcyard_core.sources.storage.tables import fill_filter
 from funcyard_host import expressions
 from funcyard_host.channels.call import Call, CallFailed
@@ -49,9 +50,15 @@ def model_binding_data(
     elif kind == "table":
         content |= _table_query(keys, expand)
     elif kind == "blobtrigger":
-        content |= _blob(call.invocation.metadata["BlobTrigger"])
+        container, name = split_path(call.invocation.metadata["BlobTrigger"])
+        content |= {"ContainerName": container, "BlobName": name}
     else:
-        content |= _blob(expand(keys.get("blobpath") or keys["path"]))
+        path = expand(keys.get("blobpath") or keys["path"])
+        if path.lower().startswith(("http://", "https://")):
+            path = path_in_url(path, find_account(settings, keys.get("connection"), "blob").url)
+        container, name = split_path(path)
+        # The name may be a prefix, or empty: the worker knows if its parameter is a collection.
+        content |= {"ContainerName": container, "BlobName": name.lstrip("/")}
     return rpc.ModelBindingData(
         version="1.0",
         source=_SOURCES[kind],
@@ -64,12 +71,6 @@ def _queue_message(call: Call, name: str) -> dict[str, Any]:
     own = call.invocation.metadata
     fields = {field: own[key] for field, key in _MESSAGE_FIELDS.items() if own.get(key) is not None}
     return fields | {"MessageText": call.inputs[name].data.decode(errors="replace")}
-
-
-def _blob(path: str) -> dict[str, str]:
-    """The name may be a prefix, or empty: the worker knows if its parameter is a collection."""
-    container, name = split_path(path)
-    return {"ContainerName": container, "BlobName": name}
 
 
 def _table_query(keys: dict[str, str], expand: Expand) -> dict[str, Any]:
