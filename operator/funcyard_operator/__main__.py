@@ -18,6 +18,7 @@ from prometheus_client import REGISTRY, Gauge
 from funcyard_core.controller.controller import Controller
 from funcyard_core.controller.options import Options
 from funcyard_core.resources import SNAPSHOT_PORT
+from funcyard_core.server_header import hide_server_software
 from funcyard_core.service import configure_logging, serve_diagnostics, stop_signal
 from funcyard_operator.api import SERVICES, Api
 from funcyard_operator.cluster import Cluster
@@ -93,8 +94,9 @@ class Operator:
         controller = Controller(PodDriver(self._api, cluster, builder, events), options)
         await controller.listen(self._address, CONTROL_PORT)
         self._keep(asyncio.create_task(self._election.announce()))
-        await cluster.sync(controller)
-        for work in (controller.run(), events.run(), cluster.keep_true()):
+        self._keep(asyncio.create_task(cluster.run(controller)))
+        await cluster.synced.wait()
+        for work in (controller.run(), events.run()):
             self._keep(asyncio.create_task(work))
         for task in await start_watching(cluster.mirrors.values(), self._server):
             self._keep(task)
@@ -129,6 +131,7 @@ async def _serve_snapshots(controller: Controller) -> None:
 
 async def main() -> None:
     configure_logging()
+    hide_server_software()
     config = msgspec.json.decode(os.environ["FUNCYARD_CONFIG"], type=Config)
     # The API server stores JSON that nests 10,000 deep. One such object must not make a whole
     # listing unreadable, and kopf copies objects with two frames a level.

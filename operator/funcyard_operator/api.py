@@ -5,6 +5,7 @@ them costs more memory than a thousand apps do.
 """
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,7 +22,14 @@ Json = dict[str, Any]
 
 MANAGER_LABEL = "app.kubernetes.io/managed-by"
 TIMEOUT_S = 20
-PAGE_SIZE = 250
+RETRY_S = 2
+# A watch that went silent is replaced within this time, and resumes where it was.
+WATCH_S = 20
+# The API server counts a page in objects, each of which may be 1.5 MB. So a listing begins with
+# a short page, and goes by the size of what comes.
+FIRST_PAGE_SIZE = 16
+MAX_PAGE_SIZE = 256
+MAX_PAGE_BYTES = 8 << 20
 MAX_CONCURRENT_REQUESTS = 32
 
 _REQUESTS = Counter(
@@ -36,6 +44,7 @@ class Kind:
     # The objects of this kind that concern the operator.
     labels: str = ""
     fields: str = ""
+    metadata_only: bool = False
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         root = "apis" if "/" in self.api_version else "api"
@@ -43,11 +52,14 @@ class Kind:
         parts = (root, self.api_version, scope, self.plural, name, subresource)
         return "/" + "/".join(filter(None, parts))
 
+    def selectors(self) -> dict[str, object]:
+        return {"labelSelector": self.labels, "fieldSelector": self.fields}
+
 
 APPS = Kind(API_VERSION, "functionapps")
 PLANS = Kind(API_VERSION, "functionplans")
 PODS = Kind("v1", "pods", labels=f"{MANAGER_LABEL}=funcyard,{PLAN_LABEL}")
-SECRETS = Kind("v1", "secrets", fields="type!=helm.sh/release.v1")
+SECRETS = Kind("v1", "secrets")
 CONFIG_MAPS = Kind("v1", "configmaps")
 EVENTS = Kind("v1", "events")
 SERVICES = Kind("v1", "services")
@@ -62,6 +74,10 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _PageTooLarge(Exception):
+    pass
 
 
 class Api:
@@ -80,59 +96,115 @@ class Api:
 
     async def pages(self, kind: Kind, namespace: str = "") -> AsyncIterator[Json]:
         """One consistent listing, a page at a time."""
-        query = {"limit": PAGE_SIZE, "labelSelector": kind.labels, "fieldSelector": kind.fields}
+        size, token = FIRST_PAGE_SIZE, None
         while True:
-            page = await self.request("GET", kind, namespace, query=query)
-            yield page
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
+            query = kind.selectors() | {"limit": size, "continue": token}
+            data = bytearray()
+            try:
+                async with self._turns, self._open("GET", kind, namespace, query=query) as response:
+                    async for chunk in response.content.iter_any():
+                        data += chunk
+                        if len(data) > MAX_PAGE_BYTES and size > 1:
+                            raise _PageTooLarge
+            except _PageTooLarge:
+                size = max(1, size // 4)
+                continue
+            page = _decode(data)
+            yield page | {"items": page["items"] or []}  # of metadata, an empty page has null
+            if not (token := page["metadata"].get("continue")):
                 return
+            if len(data) < MAX_PAGE_BYTES // 4:
+                size = min(size * 2, MAX_PAGE_SIZE)
+
+    async def watch(self, kind: Kind, version: str) -> AsyncIterator[Json]:
+        """The events after that version, in every namespace, for WATCH_S."""
+        query = kind.selectors() | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": WATCH_S,
+        }
+        async with self._open("GET", kind, query=query, timeout_s=WATCH_S + 5) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():  # readline refuses long lines
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(_decode, lines):
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event
 
     async def request(
         self,
         method: str,
         kind: Kind,
-        namespace: str = "",
-        name: str = "",
-        subresource: str = "",
-        *,
+        *where: str,
         body: Json | list[Json] | None = None,
         query: Mapping[str, object] | None = None,
     ) -> Json:
-        """A PATCH with a list is a JSON patch, and with an object a merge patch."""
-        content_type = "application/json"
+        """`where` is the namespace, the name and the subresource, as far as they are needed.
+
+        A PATCH with a list is a JSON patch, and with an object a merge patch.
+        """
+        async with self._turns, self._open(method, kind, *where, body=body, query=query) as answer:
+            return _decode(await answer.read())
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        kind: Kind,
+        *where: str,
+        body: Json | list[Json] | None = None,
+        query: Mapping[str, object] | None = None,
+        timeout_s: int = TIMEOUT_S,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, still to be read. Any failure is an ApiError."""
+        if method != "GET" and not self._may_write():
+            raise ApiError(0, "This operator no longer leads.")
+        content_type = accept = "application/json"
         if method == "PATCH":
             content_type = f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
-        async with self._turns:
-            if method != "GET" and not self._may_write():
-                raise ApiError(0, "This operator no longer leads.")
-            prepared = await self._client.param_serialize(
-                method,
-                kind.path(namespace, name, subresource),
-                query_params=[item for item in (query or {}).items() if item[1]],
-                header_params={"Accept": "application/json", "Content-Type": content_type},
-                body=body,
-                auth_settings=["BearerToken"],
-            )
-            try:
-                response = await self._client.call_api(*prepared, _request_timeout=TIMEOUT_S)
-                data: bytes = await response.read()  # type: ignore[no-untyped-call]
-            except (aiohttp.ClientError, TimeoutError) as error:
-                _REQUESTS.labels(method, kind.plural, "none").inc()
-                cause = str(error) or "timed out"
-                raise ApiError(0, f"The API server did not answer: {cause}") from None
-        _REQUESTS.labels(method, kind.plural, response.status).inc()
+        if kind.metadata_only:
+            suffix = "List" if query and "limit" in query else ""
+            accept += f";as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1"
+        prepared = await self._client.param_serialize(
+            method,
+            kind.path(*where),
+            query_params=[item for item in (query or {}).items() if item[1]],
+            header_params={"Accept": accept, "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        code: int | str = "none"
         try:
-            answer = msgspec.json.decode(data, type=Json)
-        except msgspec.DecodeError:
-            raise ApiError(0, f"The API server answered {response.status}, not in JSON.") from None
-        if response.status >= 300:
-            raise ApiError(response.status, answer.get("message", response.reason))
-        return answer
+            answer = await self._client.call_api(*prepared, _request_timeout=timeout_s)
+            async with answer.response as response:
+                code = response.status
+                if response.status >= 300:
+                    refusal = _decode(await response.read(), response.status)
+                    raise ApiError(response.status, refusal.get("message", response.reason))
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(0, f"The API server did not answer: {cause}") from None
+        finally:
+            _REQUESTS.labels(method, kind.plural, code).inc()
+
+
+def _decode(data: bytes | bytearray, status: int = 200) -> Json:
+    try:
+        return msgspec.json.decode(data, type=Json)
+    except msgspec.DecodeError:
+        raise ApiError(0, f"The API server answered {status}, not in JSON.") from None
 
 
 def key_of(body: Json) -> str:
     return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
+
+
+def version_of(body: Json) -> int:
+    """Within one resource type, versions are increasing integers."""
+    return int(body["metadata"]["resourceVersion"])
 
 
 def created_s(body: Json) -> float:

@@ -1,4 +1,8 @@
-"""Writes the two Secrets that each app has: its keys and its revisions."""
+"""Writes the two Secrets that each app has: its keys and its revisions.
+
+The keys have no owner, and outlive the app. The revisions are the app's, and go with it: they are
+made from its spec, and a new app of the same name must not serve them.
+"""
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
@@ -7,25 +11,33 @@ from funcyard_core import keys, revisions
 from funcyard_core.controller.driver import App, Problem, Revision
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator.api import SECRETS, Api, ApiError, Json, owned_by
-from funcyard_operator.apps import Entries, check_revisions_secret, stored_keys
-from funcyard_operator.mirror import Mirror
+from funcyard_operator.apps import (
+    Entries,
+    awaits_keys,
+    check_revisions_secret,
+    owner_uid,
+    stored_keys,
+)
+from funcyard_operator.named import NamedObjects
 
 ATTEMPTS = 5
 
 
 class AppSecrets:
-    def __init__(self, api: Api, mirror: Mirror) -> None:
+    def __init__(self, api: Api, secrets: NamedObjects) -> None:
         self._api = api
-        self._mirror = mirror
+        self._secrets = secrets
 
     async def change_keys(
         self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
     ) -> dict[str, str]:
-        """A Secret that the user made, to import keys, is added to and stays the user's."""
+        """A Secret that the user made, to import keys, is added to."""
+        if awaits_keys(app):
+            return {}
 
         def edit(secret: Entries | None) -> dict[str, bytes]:
-            data = dict(secret.data) if secret and not secret.outlived(app) else {}
-            present = stored_keys(app, secret)
+            data = dict(secret.data) if secret else {}
+            present = stored_keys(secret)
             for name, value in changes.items():
                 if value is None:
                     data.pop(name, None)
@@ -33,7 +45,7 @@ class AppSecrets:
                     data[name] = value.encode()
             return data
 
-        return stored_keys(app, await self._update(app, keys.secret_name(app.name), "Opaque", edit))
+        return stored_keys(await self._update(app, keys.secret_name(app.name), "Opaque", edit))
 
     async def save_revisions(self, app: App, stored: Sequence[Revision]) -> None:
         def edit(secret: Entries | None) -> dict[str, bytes]:
@@ -42,6 +54,12 @@ class AppSecrets:
 
         await self._update(app, revisions.secret_name(app.name), revisions.SECRET_TYPE, edit)
 
+    async def adopt_revisions(self, app: App) -> None:
+        name = revisions.secret_name(app.name)
+        body = await self._api.get(SECRETS, app.namespace, name)
+        if body and body["type"] == revisions.SECRET_TYPE and not owner_uid(body):
+            await self._api.request("PUT", SECRETS, app.namespace, name, body=_owned(body, app))
+
     async def _update(
         self, app: App, name: str, type_: str, edit: Callable[[Entries | None], dict[str, bytes]]
     ) -> Entries:
@@ -49,10 +67,14 @@ class AppSecrets:
             body = await self._api.get(SECRETS, app.namespace, name)
             secret = Entries.of(SECRETS, body) if body else None
             data = edit(secret)
-            if body is None or secret is None or secret.data != data or secret.outlived(app):
-                new = _edited(body or {"metadata": {"name": name}, "type": type_}, data)
-                if secret is None or secret.outlived(app) or secret.type == revisions.SECRET_TYPE:
-                    _own(new, app)
+            must_own = type_ == revisions.SECRET_TYPE and (
+                not secret or secret.owner_uid != app.uid
+            )
+            if body is None or secret is None or secret.data != data or must_own:
+                empty = {"metadata": {"name": name, "labels": {APP_LABEL: app.name}}, "type": type_}
+                new = _edited(body or empty, data)
+                if must_own:
+                    new = _owned(new, app)
                 method, target = ("PUT", name) if body else ("POST", "")
                 try:
                     body = await self._api.request(method, SECRETS, app.namespace, target, body=new)
@@ -63,7 +85,7 @@ class AppSecrets:
                         message = f"The Secret {name} cannot be written: {error}"
                         raise Problem("SecretRefused", message) from None
                     raise
-            self._mirror.observe(body)
+            self._secrets.observe(body)
             return Entries.of(SECRETS, body)
         raise ApiError(409, f"The Secret {name} keeps being changed by someone else.")
 
@@ -72,7 +94,7 @@ def _edited(body: Json, data: dict[str, bytes]) -> Json:
     return body | {"data": {name: base64.b64encode(value).decode() for name, value in data.items()}}
 
 
-def _own(body: Json, app: App) -> None:
-    metadata = body["metadata"]
-    metadata["labels"] = metadata.get("labels", {}) | {APP_LABEL: app.name}
-    metadata["ownerReferences"] = owned_by("FunctionApp", app.name, app.uid)
+def _owned(body: Json, app: App) -> Json:
+    labels = body["metadata"].get("labels", {}) | {APP_LABEL: app.name}
+    owners = owned_by("FunctionApp", app.name, app.uid)
+    return body | {"metadata": body["metadata"] | {"labels": labels, "ownerReferences": owners}}

@@ -47,12 +47,8 @@ class Entries:
     @classmethod
     def of(cls, kind: Kind, body: Json) -> "Entries":
         decode = base64.b64decode if kind is SECRETS else str.encode
-        owners = body["metadata"].get("ownerReferences", [])
-        return cls(
-            {name: decode(value or "") for name, value in body.get("data", {}).items()},
-            next((owner["uid"] for owner in owners if owner["kind"] == "FunctionApp"), ""),
-            body.get("type", ""),
-        )
+        data = {name: decode(value or "") for name, value in body.get("data", {}).items()}
+        return cls(data, owner_uid(body), body.get("type", ""))
 
     def outlived(self, app: App) -> bool:
         """Whether it was an earlier app's of this name, and only waits to be collected."""
@@ -60,6 +56,12 @@ class Entries:
 
 
 Lookup = Callable[[Ref], Entries | None]
+
+
+def owner_uid(body: Json) -> str:
+    """Of the FunctionApp that owns the object, if one does."""
+    owners = body["metadata"].get("ownerReferences", [])
+    return next((owner["uid"] for owner in owners if owner["kind"] == "FunctionApp"), "")
 
 
 def plan_from_body(body: Json) -> Plan:
@@ -129,10 +131,12 @@ def refs(app: App) -> set[Ref]:
     return {keys_ref(app), revisions_ref(app), *settings_refs(app)}
 
 
-def complete(app: App, lookup: Lookup) -> App:
+def complete(app: App, lookup: Lookup, *, with_revisions: bool = True) -> App:
+    """Unpacking revisions is slow, and the controller reads them only when it first sees an app."""
     stored = lookup(revisions_ref(app))
-    app = replace(app, keys=stored_keys(app, lookup(keys_ref(app))))
-    app = replace(app, revisions=_stored_revisions(app, stored))
+    app = replace(app, keys=stored_keys(lookup(keys_ref(app))))
+    if with_revisions or app.spec is _STAND_IN:
+        app = replace(app, revisions=_stored_revisions(app, stored))
     if app.problem is not None:
         unreadable = app.spec is _STAND_IN and app.revisions
         return replace(app, spec=app.revisions[0].spec) if unreadable else app
@@ -143,8 +147,18 @@ def complete(app: App, lookup: Lookup) -> App:
         return replace(app, problem=problem.with_traceback(None))
 
 
-def stored_keys(app: App, secret: Entries | None) -> dict[str, str]:
-    if secret is None or secret.outlived(app):
+def awaits_keys(app: App) -> bool:
+    """Whether it has no keys, and must not be given any yet.
+
+    Keys outlive their app, and an app that awaits its package may be removed again in a moment.
+    """
+    reason = app.problem and app.problem.reason
+    return not app.keys and reason in ("KeysMissing", "AwaitingPackage")
+
+
+def stored_keys(secret: Entries | None) -> dict[str, str]:
+    """Keys go by the app's name, so an app that is made again or restored has the old ones."""
+    if secret is None:
         return {}
     # A key imported from a file ends in a newline, and an empty one would let anyone in.
     texts = {name: v.decode("utf-8-sig", "replace").strip() for name, v in secret.data.items()}

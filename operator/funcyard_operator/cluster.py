@@ -1,17 +1,22 @@
 """Tells the controller what exists on the cluster."""
 
 import asyncio
+import contextlib
 import logging
-from functools import partial
+from dataclasses import replace
 
 from pydantic import ValidationError
 
 from funcyard_core.controller.driver import App, Fleet, Plan
-from funcyard_core.service import spawn
-from funcyard_operator import apps
-from funcyard_operator.api import APPS, CONFIG_MAPS, PLANS, PODS, SECRETS, Api, ApiError, Json, Kind
+from funcyard_core.imported import SETTINGS_LABEL
+from funcyard_core.resources import APP_LABEL
+from funcyard_operator import apps, imported, restoring
+from funcyard_operator.accounts import Accounts
+from funcyard_operator.api import APPS, CONFIG_MAPS, PLANS, PODS, SECRETS, Api, ApiError, Json
+from funcyard_operator.app_secrets import AppSecrets
 from funcyard_operator.apps import Entries, Ref
-from funcyard_operator.mirror import RETRY_S, Mirror
+from funcyard_operator.mirror import Mirror
+from funcyard_operator.named import NamedObjects
 from funcyard_operator.pod_status import instance_from_pod
 
 # A pod that we wrongly believe in takes room in its plan, so pods are listed more often.
@@ -22,7 +27,7 @@ _log = logging.getLogger("funcyard.operator")
 
 
 class Cluster:
-    """Of all the cluster's Secrets and ConfigMaps, it keeps only those that an app refers to."""
+    """Of all the cluster's Secrets and ConfigMaps, it reads only those that an app refers to."""
 
     fleet: Fleet
 
@@ -31,17 +36,19 @@ class Cluster:
         self._plans: dict[str, Plan] = {}
         self._apps: dict[str, App] = {}
         self.pod_addresses: dict[str, str] = {}
-        self._told: dict[str, object] = {}
-        self._users: dict[Ref, set[str]] = {}
-        self._entries: dict[Ref, Entries] = {}
-        self._fetching: dict[Ref, asyncio.Task[None]] = {}
-        self._synced = False
-        # In the order of the first listing: apps say which Secrets and ConfigMaps to keep.
+        self._keys_marks: dict[str, str] = {}
+        self._told: dict[str, App] = {}
+        self._to_tell: dict[str, None] = {}
+        self._to_refit: set[str] = set()  # to be told even though the App is the same
+        self._has_news = asyncio.Event()
+        self._named = {kind: NamedObjects(api, kind, self._note) for kind in (SECRETS, CONFIG_MAPS)}
+        self.accounts = Accounts(api, self._account_changed)
+        self.app_secrets = AppSecrets(api, self._named[SECRETS])
+        self._marker = restoring.Marker(api, self.app_secrets)
+        self.synced = asyncio.Event()
         mirrors = (
             Mirror(PLANS, self._plan_changed),
             Mirror(APPS, self._app_changed),
-            Mirror(SECRETS, partial(self._entries_changed, SECRETS)),
-            Mirror(CONFIG_MAPS, partial(self._entries_changed, CONFIG_MAPS)),
             Mirror(PODS, self._pod_changed),
         )
         self.mirrors = {mirror.kind: mirror for mirror in mirrors}
@@ -49,20 +56,38 @@ class Cluster:
     def plan_uid(self, key: str) -> str:
         return self._plans[key].uid if key in self._plans else ""
 
-    async def sync(self, fleet: Fleet) -> None:
-        """Give the fleet the whole picture, from one listing of each kind."""
+    async def run(self, fleet: Fleet) -> None:
+        """Give the fleet the whole picture, set `synced`, and keep the picture true."""
         self.fleet = fleet
-        for mirror in self.mirrors.values():
-            await mirror.relist(self._api)
-        self._synced = True
-        for key in self._apps:
-            self._tell(key)
-
-    async def keep_true(self) -> None:
+        followers: list[NamedObjects | Accounts] = [*self._named.values(), self.accounts]
         async with asyncio.TaskGroup() as tasks:
+            # Apps first, since they say which Secrets and ConfigMaps to read.
+            for kind in (PLANS, APPS):
+                await self.mirrors[kind].relist(self._api)
+            await self._read_own_secrets()
+            for follower in followers:
+                tasks.create_task(follower.run())
+            for follower in followers:
+                await follower.synced()
+            await self._tell_noted()
+            await self.mirrors[PODS].relist(self._api)
+            self.synced.set()
             for kind, mirror in self.mirrors.items():
                 interval_s = POD_RELIST_S if kind is PODS else RELIST_S
                 tasks.create_task(mirror.keep_true(self._api, interval_s))
+            for kind in (imported.KEYS, imported.SETTINGS):
+                tasks.create_task(imported.keep_imported(self._api, kind))
+            tasks.create_task(self._marker.run())
+            while await self._has_news.wait():
+                await self._tell_noted()
+
+    async def _read_own_secrets(self) -> None:
+        """Those that funcyard made are most of what apps name. A listing saves a call for each."""
+        with contextlib.suppress(ApiError):  # they are then read one by one
+            for label in (APP_LABEL, SETTINGS_LABEL):
+                async for page in self._api.pages(replace(SECRETS, labels=label)):
+                    for body in page["items"]:
+                        self._named[SECRETS].observe(body)
 
     def _pod_changed(self, key: str, body: Json | None) -> None:
         if body is None:
@@ -86,71 +111,75 @@ class Cluster:
 
     def _app_changed(self, key: str, body: Json | None) -> None:
         before = self._apps.get(key)
-        old = apps.refs(before) if before else set()
         if body is None or "deletionTimestamp" in body["metadata"]:
-            self._apps.pop(key, None)
-            self._release(old, key)
+            if before is not None:
+                del self._apps[key], self._keys_marks[key]
+                self._set_refs(key, apps.refs(before), set())
+                self._marker.forget(before)
+                self._to_tell.pop(key, None)
+                self._to_refit.discard(key)
             if self._told.pop(key, None):
                 self.fleet.remove_app(key)
-        elif _is_new(body, before):
+        elif _is_new(body, before) or restoring.keys_mark(body) != self._keys_marks[key]:
             app = self._apps[key] = apps.app_from_body(body)
-            new = apps.refs(app)
-            self._release(old - new, key)
-            for ref in new - old:
-                self._want(ref, key, surely=ref in apps.settings_refs(app))
-            self._tell(key)
+            self._keys_marks[key] = restoring.keys_mark(body)
+            self._set_refs(key, apps.refs(before) if before else set(), apps.refs(app))
+            self._note(key)
 
-    def _want(self, ref: Ref, key: str, *, surely: bool) -> None:
-        """With `surely`, ask even if the watch has not shown it: it may have come with the app."""
-        first = ref not in self._users
-        self._users.setdefault(ref, set()).add(key)
-        exists = surely or self.mirrors[ref.kind].uid(ref.key)
-        if first and self._synced and exists and ref not in self._fetching:
-            self._fetching[ref] = spawn(self._fetch(ref))
+    def _set_refs(self, key: str, old: set[Ref], new: set[Ref]) -> None:
+        for ref in old - new:
+            self._named[ref.kind].remove(ref.key, key)
+        for ref in new - old:
+            self._named[ref.kind].add(ref.key, key)
 
-    def _release(self, refs: set[Ref], key: str) -> None:
-        for ref in refs:
-            self._users[ref].discard(key)
-            if not self._users[ref]:
-                del self._users[ref]
-                self._entries.pop(ref, None)
+    def _entries(self, ref: Ref) -> Entries | None:
+        return self._named[ref.kind].get(ref.key)
 
-    async def _fetch(self, ref: Ref) -> None:
-        mirror = self.mirrors[ref.kind]
-        while ref in self._users and ref not in self._entries:
+    def _account_changed(self, account: str) -> None:
+        """The controller then works out its apps' pods anew, and replaces those that differ."""
+        namespace = account.partition("/")[0]
+        for key, app in self._told.items():
+            if app.namespace == namespace:
+                self._to_refit.add(key)
+                self._note(key)
+
+    def _note(self, key: str) -> None:
+        self._to_tell[key] = None
+        self._has_news.set()
+
+    async def _tell_noted(self) -> None:
+        """One app a turn of the event loop, since a thousand may name one large ConfigMap."""
+        while self._to_tell:
+            del self._to_tell[key := next(iter(self._to_tell))]
             try:
-                body = await self._api.get(ref.kind, *ref.key.split("/"))
-            except ApiError as error:
-                _log.warning("Cannot read %s %s: %s", ref.kind.plural, ref.key, error)
-                await asyncio.sleep(RETRY_S)
-                continue
-            if body is not None:
-                mirror.observe(body, again=True)
-            if body is None or not mirror.uid(ref.key):
-                break
-        del self._fetching[ref]
-        for key in self._users.get(ref, ()):
-            self._tell(key)
-
-    def _entries_changed(self, kind: Kind, key: str, body: Json | None) -> None:
-        ref = Ref(kind, key)
-        if ref not in self._users:
-            return
-        if body is None:
-            self._entries.pop(ref, None)
-        else:
-            self._entries[ref] = Entries.of(kind, body)
-        for user in self._users[ref]:
-            self._tell(user)
+                self._tell(key)
+            except Exception:  # one tenant's odd object must not stop the others
+                _log.exception("Cannot take in the app %s", key)
+            await asyncio.sleep(0)
+        self._has_news.clear()
 
     def _tell(self, key: str) -> None:
-        if not self._synced or not self._fetching.keys().isdisjoint(apps.refs(self._apps[key])):
+        app, mark, told = self._apps[key], self._keys_marks[key], self._told.get(key)
+        if not all(self._named[ref.kind].is_known(ref.key) for ref in apps.refs(app)):
             return
-        app = apps.complete(self._apps[key], self._entries.get)
-        state = (app.uid, app.generation, app.settings, app.keys, str(app.problem))
-        if self._told.get(key) != state:
-            self._told[key] = state
+        waited = told is not None and apps.awaits_keys(told)
+        app = apps.complete(app, self._entries, with_revisions=told is None or waited)
+        if not app.keys and (problem := restoring.missing_keys(app, mark)):
+            app = replace(app, problem=problem)
+        if app.keys and restoring.needs_marking(app, mark, self._entries(apps.revisions_ref(app))):
+            self._marker.request(app)
+        if waited and not apps.awaits_keys(app):
+            # The controller starts afresh, and so reads revisions that were restored meanwhile.
+            self.fleet.remove_app(key)
+        if told is None or _state(told) != _state(app) or key in self._to_refit:
+            self._told[key] = app
+            self._to_refit.discard(key)
             self.fleet.set_app(app)
+
+
+def _state(app: App) -> object:
+    """What the controller must hear of when it changes."""
+    return app.uid, app.generation, app.settings, app.keys, str(app.problem)
 
 
 def _is_new(body: Json, before: App | Plan | None) -> bool:

@@ -7,8 +7,7 @@ from funcyard_core.controller.driver import App, Caller, Instance, Plan, Problem
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
 from funcyard_core.sources.base import WorkloadIdentity
 from funcyard_operator.addresses import check_address
-from funcyard_operator.api import APPS, PLANS, PODS, SECRETS, Api, ApiError, Json, Kind
-from funcyard_operator.app_secrets import AppSecrets
+from funcyard_operator.api import APPS, PLANS, PODS, Api, ApiError, Json, Kind
 from funcyard_operator.cluster import Cluster
 from funcyard_operator.events import Events
 from funcyard_operator.identity import Identities
@@ -26,18 +25,19 @@ class PodDriver:
         self._pods = cluster.mirrors[PODS]
         self._builder = builder
         self._events = events
-        self._secrets = AppSecrets(api, cluster.mirrors[SECRETS])
+        self._secrets = cluster.app_secrets
         self._identities = Identities(api, builder.config, self._pods.uid)
 
     def fingerprint(self, shape: Shape, namespace: str) -> str:
-        return self._builder.fingerprint(shape, namespace)
+        identity = self._cluster.accounts.identity(namespace, shape.pod.service_account_name)
+        return self._builder.fingerprint(shape, namespace, identity)
 
     def cores(self, shape: Shape) -> int:
         return sizes(shape.plan, shape.workers).cores
 
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
         namespace = instance.namespace
-        self._check_volumes(namespace, shape)
+        await self._check_volumes(namespace, shape)
         azure = await self._identities.azure_account(namespace, shape.pod.service_account_name)
         plan_uid = self._cluster.plan_uid(f"{namespace}/{instance.plan}")
         pod = self._builder.pod(instance, shape, plan_uid, azure)
@@ -53,10 +53,10 @@ class PodDriver:
         else:
             self._pods.observe(made)
 
-    def _check_volumes(self, namespace: str, shape: Shape) -> None:
+    async def _check_volumes(self, namespace: str, shape: Shape) -> None:
         """The kubelet would wait for a missing one in silence, as far as the pod's status goes."""
         for kind, what, name in required_objects(shape.pod):
-            if not self._cluster.mirrors[kind].uid(f"{namespace}/{name}"):
+            if not await self._api.get(replace(kind, metadata_only=True), namespace, name):
                 raise Problem(
                     "VolumeMissing",
                     f"The app's volumes name the {what} {name}, which does not exist in the "

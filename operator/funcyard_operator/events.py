@@ -5,6 +5,7 @@ import contextlib
 import logging
 
 from funcyard_core.controller.driver import App
+from funcyard_core.redaction import redact
 from funcyard_core.resources import API_VERSION
 from funcyard_operator.api import EVENTS, Api, ApiError, Json, now
 
@@ -32,7 +33,7 @@ class Events:
             },
             "type": "Warning" if warning else "Normal",
             "reason": reason,
-            "message": message[:1024],
+            "message": redact(message)[:1024],
             "source": {"component": "funcyard-operator"},
             "firstTimestamp": now(),
             "lastTimestamp": now(),

@@ -8,11 +8,8 @@ from typing import Any
 
 import kopf
 
-from funcyard_operator.api import Json
+from funcyard_operator.api import FIRST_PAGE_SIZE, WATCH_S, Json
 from funcyard_operator.mirror import Mirror
-
-# A watch that went silent is replaced within this time, and resumes where it was.
-WATCH_S = 20
 
 
 async def start_watching(mirrors: Iterable[Mirror], server: str) -> Collection[asyncio.Task[Any]]:
@@ -23,7 +20,7 @@ async def start_watching(mirrors: Iterable[Mirror], server: str) -> Collection[a
     settings.scanning.disabled = True  # it would need the right to watch CRDs
     settings.process.ultimate_exiting_timeout = None
     settings.queueing.idle_timeout = 0.5
-    settings.watching.chunk_size = 250
+    settings.watching.chunk_size = FIRST_PAGE_SIZE  # an app's inline files may be 1.5 MB
     settings.watching.connect_timeout = 5
     settings.watching.server_timeout = WATCH_S
     settings.watching.client_timeout = WATCH_S + 5

@@ -14,6 +14,8 @@ from funcyard_operator.config import FRONTEND_ACCOUNT, TOKEN_AUDIENCE, Config
 from funcyard_operator.pod_options import OUR_PREFIX
 
 AZURE_AUDIENCE = "api://AzureADTokenExchange"
+CLIENT_ID = "azure.workload.identity/client-id"
+TENANT_ID = "azure.workload.identity/tenant-id"
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,12 @@ class Identities:
             return None
         account = await self._api.get(SERVICE_ACCOUNTS, namespace, name)
         annotations = account["metadata"].get("annotations", {}) if account else {}
-        if "azure.workload.identity/client-id" not in annotations:
+        if CLIENT_ID not in annotations:
             return None
         defaults = self._config.workload_identity
         return AzureAccount(
-            annotations["azure.workload.identity/client-id"],
-            annotations.get("azure.workload.identity/tenant-id", defaults.tenant_id),
+            annotations[CLIENT_ID],
+            annotations.get(TENANT_ID, defaults.tenant_id),
             defaults.authority_host,
         )
 

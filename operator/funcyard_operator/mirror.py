@@ -6,9 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from funcyard_operator.api import Api, ApiError, Json, Kind, key_of
-
-RETRY_S = 2
+from funcyard_operator.api import RETRY_S, Api, ApiError, Json, Kind, key_of, version_of
 
 _log = logging.getLogger("funcyard.operator")
 
@@ -32,15 +30,11 @@ class Mirror:
         seen = self._seen.get(key)
         return seen.uid if seen else None
 
-    def observe(self, body: Json, *, deleted: bool = False, again: bool = False) -> None:
-        """With `again`, also pass on a state that was passed on before."""
-        key, metadata = key_of(body), body["metadata"]
-        # Within one resource type, versions are increasing integers.
-        version = int(metadata["resourceVersion"])
-        news = again or deleted
+    def observe(self, body: Json, *, deleted: bool = False) -> None:
+        key, metadata, version = key_of(body), body["metadata"], version_of(body)
         # If we do not know it, the last listing did not have it.
         seen = self._seen.get(key, _Seen(self._listed_version, None))
-        if version < seen.version or (version == seen.version and not (seen.uid and news)):
+        if version < seen.version or (version == seen.version and not (seen.uid and deleted)):
             return
         if seen.uid and (deleted or seen.uid != metadata["uid"]):
             self._seen[key] = _Seen(version, None)
@@ -74,7 +68,7 @@ class Mirror:
             keys, version = set(), 0
             try:
                 async for page in api.pages(self.kind):
-                    version = int(page["metadata"]["resourceVersion"])
+                    version = version_of(page)
                     for body in page["items"]:
                         keys.add(key_of(body))
                         self.observe(body)

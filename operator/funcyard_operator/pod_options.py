@@ -3,6 +3,7 @@
 The operator makes pods with its own rights, so it refuses what would lend them to a tenant.
 """
 
+import re
 from collections.abc import Iterator
 
 from funcyard_core.controller.driver import Problem
@@ -11,6 +12,7 @@ from funcyard_operator.api import CONFIG_MAPS, SECRETS, Json, Kind
 from funcyard_operator.config import TOKEN_AUDIENCE
 
 OUR_PREFIX = "funcyard-"
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 # Those of the restricted Pod Security level.
 VOLUME_TYPES = (
     "configMap",
@@ -32,6 +34,10 @@ def check_pod_options(options: PodOptions, *, beside_operator: bool) -> None:
         )
     for volume in options.volumes:
         _check_volume(volume)
+    for _, what, name in required_objects(options):
+        # The operator looks for it, and a name with a slash would be another path of the API.
+        if not _OBJECT_NAME.fullmatch(name):
+            raise _refused(f"A volume names the {what} {name[:253]!r}, which is not a valid name.")
     names = [volume["name"] for volume in options.volumes]
     for mount in options.volume_mounts:
         if mount.get("name") not in names:

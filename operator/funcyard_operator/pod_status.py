@@ -1,5 +1,7 @@
 """Reads an instance, and what keeps it from running, from its pod."""
 
+import re
+
 from funcyard_core.controller.driver import Instance, Problem
 from funcyard_core.resources import APP_LABEL, PLAN_LABEL, REVISION_LABEL
 from funcyard_operator.api import Json, created_s
@@ -24,7 +26,27 @@ def instance_from_pod(pod: Json) -> Instance:
         leaving="deletionTimestamp" in metadata,
         ended=status.get("phase") in ("Succeeded", "Failed"),
         problem=_problem(status),
+        image_id=_image_id(pod),
     )
+
+
+def _image_id(pod: Json) -> str | None:
+    """See Instance.image_id."""
+    image = _of_package(pod.get("spec", {}).get("initContainers", []), "image")
+    if not image or "@" in image:
+        return image
+    pulled = _of_package(pod.get("status", {}).get("initContainerStatuses", []), "imageID")
+    repository, _, digest = pulled.split("://")[-1].rpartition("@")
+    # The runtime adds the default registry to a short name. An image that was loaded onto the
+    # node has no repository, or a made-up one, so its digest can only be compared.
+    untagged = re.sub(r":[^:/]*$", "", image)
+    if f"/{repository}".endswith(f"/{untagged}"):
+        return f"{repository}@{digest}"
+    return digest or None
+
+
+def _of_package(containers: list[Json], field: str) -> str:
+    return next((c.get(field, "") for c in containers if c["name"] == PACKAGE_CONTAINER), "")
 
 
 def _problem(status: Json) -> Problem | None:

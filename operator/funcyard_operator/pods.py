@@ -1,7 +1,7 @@
 """Builds an instance's pod. Nothing here does I/O."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -11,7 +11,7 @@ from funcyard_operator.api import MANAGER_LABEL, Json, owned_by
 from funcyard_operator.config import METRICS_PORT, TOKEN_AUDIENCE, Config
 from funcyard_operator.identity import AZURE_AUDIENCE, AzureAccount
 from funcyard_operator.pod_options import check_pod_options
-from funcyard_operator.sizing import sizes
+from funcyard_operator.sizing import Sizes, sizes
 
 SHAPE_LABEL = f"{GROUP}/shape"
 APP_UID_LABEL = f"{GROUP}/app-uid"
@@ -43,9 +43,16 @@ class PodBuilder:
     config: Config
     controller: str  # host:port
 
-    def fingerprint(self, shape: Shape, namespace: str) -> str:
+    def fingerprint(self, shape: Shape, namespace: str, identity: str = "") -> str:
+        """`identity` stands for the service account's Azure identity, which a pod has built in."""
         defaults = self.config.instances
-        template = [self._spec(shape, namespace), defaults.labels, defaults.annotations]
+        template: list[object] = [
+            self._spec(shape, namespace),
+            defaults.labels,
+            defaults.annotations,
+        ]
+        if identity:
+            template.append(identity)
         return hashlib.sha256(msgspec.json.encode(template, order="sorted")).hexdigest()[:16]
 
     def pod(
@@ -62,6 +69,8 @@ class PodBuilder:
         else:
             labels |= _app_labels(instance)
             owners = owned_by("FunctionApp", instance.app, instance.app_uid)
+        if shape.image and instance.image_id and "@" in instance.image_id:
+            shape = replace(shape, image=instance.image_id)  # the tag may have moved since
         spec = self._spec(shape, instance.namespace)
         if azure is not None:
             labels["azure.workload.identity/use"] = "true"
@@ -86,7 +95,7 @@ class PodBuilder:
         workers = 0 if shape.in_process else shape.workers
         size = sizes(shape.plan, workers)
         host_image = image if shape.in_process else self.config.host_image
-        containers = [self._host(shape, host_image, size.containers[0], size.cores)]
+        containers = [self._host(shape, host_image, size)]
         for index, resources in enumerate(size.containers[1:]):
             name = f"worker-{index}"
             env = {"FUNCYARD_SLOT": f"{RUN_DIR}/{name}"}
@@ -131,17 +140,18 @@ class PodBuilder:
             "volumeMounts": list(_SHARED_MOUNTS),
         }
 
-    def _host(self, shape: Shape, image: str, resources: Json, cores: int) -> Json:
+    def _host(self, shape: Shape, image: str, size: Sizes) -> Json:
         env = {
             "FUNCYARD_CONTROLLER": self.controller,
             "FUNCYARD_TOKEN_FILE": f"{TOKEN_DIR}/token",
             "FUNCYARD_STACK": shape.stack,
             "FUNCYARD_WORKERS": str(shape.workers),
             "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
-            "FUNCYARD_CORES": str(cores),
+            "FUNCYARD_CORES": str(size.cores),
+            "FUNCYARD_MEMORY_BYTES": str(size.memory_bytes),
             "OTEL_EXPORTER_OTLP_ENDPOINT": self.config.otlp_endpoint,
         }
-        host = self._container("host", image, resources, env)
+        host = self._container("host", image, size.containers[0], env)
         for name, path in (("INSTANCE", "metadata.name"), ("ADDRESS", "status.podIP")):
             source = {"fieldRef": {"fieldPath": path}}
             host["env"].append({"name": f"FUNCYARD_{name}", "valueFrom": source})

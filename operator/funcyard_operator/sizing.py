@@ -23,6 +23,7 @@ _DIVISIBLE = ("cpu", "memory", "ephemeral-storage")
 @dataclass(frozen=True)
 class Sizes:
     cores: int
+    memory_bytes: int  # of the whole instance
     pod: Json
     containers: list[Json]  # the host's, then each worker's
 
@@ -53,7 +54,7 @@ def sizes(plan: FunctionPlanSpec, workers: int) -> Sizes:
         divisors = [2, *[workers] * workers] if name == "memory" and workers else [1]
         _share(containers, "limits", name, amount, divisors)
     pod = {"limits": {name: _quantity(name, limits[name]) for name in ("cpu", "memory")}}
-    return Sizes(math.ceil(limits["cpu"]), pod, containers)
+    return Sizes(math.ceil(limits["cpu"]), int(limits["memory"]), pod, containers)
 
 
 def _share(

@@ -82,7 +82,7 @@ def test_a_crash_costs_one_worker_and_no_container(app):
     assert not any(each["restartCount"] for each in app.pods()[0]["status"]["containerStatuses"])
 
 
-def test_keys_and_readiness_survive_sleep_and_go_with_the_app(namespace):
+def test_keys_and_readiness_survive_sleep_and_only_the_keys_outlive_the_app(namespace):
     app = namespace.app(scale={"idleSeconds": 1}).wait_asleep()
     key = stored_keys(app)["functions.private.default"]
     namespace.kubectl("wait", "--for=condition=Ready", "functionapp/app", "--timeout=20s")
@@ -92,7 +92,8 @@ def test_keys_and_readiness_survive_sleep_and_go_with_the_app(namespace):
     assert stored_keys(app)["functions.private.default"] == key
 
     namespace.delete("FunctionApp", "app")
-    wait(lambda: not namespace.list("Pod") and not namespace.list("Secret"), "all of it to go")
+    wait(lambda: not namespace.list("Pod") and len(namespace.list("Secret")) == 1, "the rest to go")
+    assert stored_keys(app)["functions.private.default"] == key
     assert app.get("/api/work").status == 404
 
 

@@ -10,6 +10,7 @@ from funcyard_core.controller.driver import Caller
 from funcyard_operator.api import SERVICE_ACCOUNTS, Api
 from funcyard_operator.config import Config
 from funcyard_operator.identity import Identities
+from tests.support.cluster import wait
 from tests.support.local import resource
 
 
@@ -49,3 +50,19 @@ async def test_only_the_frontends_own_token_is_a_frontends(
     assert await identify(cluster.system, []) is None
     assert await identify(module_namespace, ["funcyard"]) is None
     assert await identities.identify("not a token") is None
+
+
+def test_pods_follow_a_change_of_their_accounts_identity(namespace):
+    def annotate(client_id):
+        account = resource("ServiceAccount", "orders")
+        account["metadata"]["annotations"] = {"azure.workload.identity/client-id": client_id}
+        namespace.apply(account)
+
+    def client_id():
+        return app.post("/api/shell", "echo $AZURE_CLIENT_ID").json()["output"]
+
+    annotate("first")
+    app = namespace.app(serviceAccountName="orders", scale={"alwaysReadyInstances": 1}).wait_ready()
+    assert client_id() == "first"
+    annotate("second")
+    wait(lambda: client_id() == "second", "an instance with the new identity", 45)

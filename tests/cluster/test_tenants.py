@@ -97,7 +97,9 @@ def tenant(cluster, owner):
 
 @pytest.fixture(scope="module")
 def host_token(tenant):
-    return tenant.get("/api/tokens").json()["/run/funcyard-token/token"]
+    """As code has it that runs in the host's own process."""
+    [pod] = tenant.wait_for_instances(1)
+    return tenant.namespace.exec(name_of(pod), "host", "cat $FUNCYARD_TOKEN_FILE")
 
 
 def master_key(app):
@@ -148,10 +150,8 @@ def test_a_key_opens_only_its_own_app(owner, tenant):
             assert owner.get(path, headers={"x-functions-key": master_key(app)}).status == status
 
 
-def test_the_only_token_in_a_pod_is_its_hosts_and_kubernetes_refuses_it(
-    cluster, tenant, host_token
-):
-    assert list(tenant.get("/api/tokens").json()) == ["/run/funcyard-token/token"]
+def test_function_code_finds_no_token_and_kubernetes_refuses_its_hosts(cluster, tenant, host_token):
+    assert tenant.get("/api/tokens").json() == {}
     reviews = cluster.api.resources.get(api_version="authentication.k8s.io/v1", kind="TokenReview")
     status = reviews.create(body={"spec": {"token": host_token}}).status
     assert not status.authenticated

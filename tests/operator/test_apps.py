@@ -7,6 +7,7 @@ import pytest
 from funcyard_core import revisions
 from funcyard_core.controller.driver import Revision
 from funcyard_operator.apps import Entries, app_from_body, complete
+from funcyard_operator.restoring import missing_keys
 
 SOURCES = [{"configMapRef": {"name": "shared"}}, {"secretRef": {"name": "own"}}]
 
@@ -83,10 +84,17 @@ def test_damaged_revisions_count_as_none(data):
     assert assemble(stored(data)).revisions == []
 
 
-def test_an_app_inherits_nothing_from_a_deleted_namesake(revision):
+def test_an_app_inherits_a_deleted_namesakes_keys_but_not_its_revisions(revision):
     objects = stored(revisions.encode([revision]), owner="uid-0")
     app = assemble(objects | {"app-funcyard-keys": Entries({"host.master": b"old"}, "uid-0")})
-    assert (app.revisions, app.keys) == ([], {})
+    assert (app.revisions, app.keys) == ([], {"host.master": "old"})
+
+
+@pytest.mark.parametrize(
+    "mark, waits", [("", False), ("app/uid-1", False), ("app/uid-0", True), ("other/uid-0", False)]
+)
+def test_only_a_restored_app_waits_for_its_keys(mark, waits):
+    assert bool(missing_keys(assemble({}), mark)) == waits
 
 
 def test_imported_keys_are_trimmed_and_empty_ones_open_nothing():

@@ -150,3 +150,33 @@ STATES = {
 def test_what_keeps_a_pod_from_running(builder, shape, status, reason):
     problem = instance_from_pod(stored(builder.pod(INSTANCE, shape(), ""), **status)).problem
     assert (problem and problem.reason) == reason
+
+
+IMAGE_IDS = {  # the app's image, the kubelet's imageID, the instance's image_id
+    "not pulled yet": ("app:1", "", None),
+    "a short name": ("app:1", "docker.io/library/app@sha256:a", "docker.io/library/app@sha256:a"),
+    "a port": ("r:5000/app", "docker-pullable://r:5000/app@sha256:a", "r:5000/app@sha256:a"),
+    "loaded onto the node": ("app:1", "docker.io/library/import-1@sha256:a", "sha256:a"),
+    "no repository": ("app:1", "sha256:a", "sha256:a"),
+    "named by digest": ("app@sha256:b", "", "app@sha256:b"),
+    "no image": (None, "", ""),
+}
+
+
+@pytest.mark.parametrize("image, pulled, image_id", IMAGE_IDS.values(), ids=list(IMAGE_IDS))
+def test_what_an_image_resolved_to(builder, shape, image, pulled, image_id):
+    pod = builder.pod(INSTANCE, shape(image=image), "")
+    body = pod | stored(pod, initContainerStatuses=[{"name": "package", "imageID": pulled}])
+    assert instance_from_pod(body).image_id == image_id
+
+
+@pytest.mark.parametrize("pin, image", [("app@sha256:a", "app@sha256:a"), ("sha256:a", "app:1")])
+def test_a_pinned_image_is_pulled_by_its_digest(builder, shape, pin, image):
+    pod = builder.pod(replace(INSTANCE, image_id=pin), shape(image="app:1"), "")
+    assert pod["spec"]["initContainers"][-1]["image"] == image
+
+
+def test_a_volume_cannot_name_a_path(builder, shape):
+    volumes = [{"name": "v", "secret": {"secretName": "../../other/secrets/tls"}}]
+    with pytest.raises(Problem, match="not a valid name"):
+        builder.fingerprint(shape(pod={"volumes": volumes}), "shop")

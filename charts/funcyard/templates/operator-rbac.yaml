@@ -12,6 +12,10 @@ rules:
   - apiGroups: [funcyard.io]
     resources: [functionapps, functionplans]
     verbs: [list, watch]
+  # For the annotation by which a restored app knows that it had keys.
+  - apiGroups: [funcyard.io]
+    resources: [functionapps]
+    verbs: [patch]
   - apiGroups: [funcyard.io]
     resources: [functionapps/status, functionplans/status]
     verbs: [patch]
@@ -35,7 +39,7 @@ rules:
   # Workload identity: a sleeping app's queue is read as the app's own service account.
   - apiGroups: [""]
     resources: [serviceaccounts]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [serviceaccounts/token]
     verbs: [create]

@@ -1,0 +1,45 @@
+"""Follows one kind of object: a listing, and then a watch that begins where the listing ended.
+
+kopf does this for apps, plans and pods. It cannot ask for metadata alone, nor bound a page in
+bytes, and both are needed for kinds of which a cluster has many that are none of our business.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+from funcyard_operator.api import RETRY_S, Api, ApiError, Json, Kind
+
+# Beside the watch's own ADDED, MODIFIED, DELETED and BOOKMARK. These two have no object.
+LISTING, LISTED = "LISTING", "LISTED"
+
+_log = logging.getLogger("funcyard.operator")
+
+
+class Change(NamedTuple):
+    type: str
+    body: Json
+
+
+async def changes(api: Api, kind: Kind) -> AsyncGenerator[Change]:
+    """Never ends. After a gap it lists again, and what that listing lacks has been deleted."""
+    version = ""
+    while True:
+        try:
+            if not version:
+                yield Change(LISTING, {})
+                async for page in api.pages(kind):
+                    for body in page["items"]:
+                        yield Change("ADDED", body)
+                version = page["metadata"]["resourceVersion"]
+                yield Change(LISTED, {})
+            async for event in api.watch(kind, version):
+                version = event["object"]["metadata"]["resourceVersion"]
+                yield Change(event["type"], event["object"])
+        except ApiError as error:
+            if error.status == 410:  # the API server has forgotten that version
+                version = ""
+            else:
+                _log.warning("Cannot follow %s: %s", kind.plural, error)
+            await asyncio.sleep(RETRY_S)

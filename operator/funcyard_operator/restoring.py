@@ -1,0 +1,89 @@
+"""Makes an export of a FunctionApp safe to restore, in whatever order its objects are applied.
+
+An app that has keys gets an annotation with its name and uid. An export keeps the annotation, and
+the restored app has another uid. Such an app waits for its keys instead of being given new ones,
+with which it would be Ready and refuse every caller.
+
+A restored Secret of revisions has no owner. It is given to the app, so that it goes with it.
+"""
+
+import asyncio
+import logging
+
+from funcyard_core import keys, revisions
+from funcyard_core.controller.driver import App, Problem
+from funcyard_core.resources import GROUP
+from funcyard_operator.api import APPS, RETRY_S, Api, ApiError, Json
+from funcyard_operator.app_secrets import AppSecrets
+from funcyard_operator.apps import Entries
+
+KEYS_ANNOTATION = f"{GROUP}/has-keys"
+
+_log = logging.getLogger("funcyard.operator")
+
+
+def keys_mark(body: Json) -> str:
+    return str(body["metadata"].get("annotations", {}).get(KEYS_ANNOTATION, ""))
+
+
+def own_mark(app: App) -> str:
+    return f"{app.name}/{app.uid}"
+
+
+def needs_marking(app: App, mark: str, stored: Entries | None) -> bool:
+    """For an app that has keys. `stored` is its Secret of revisions."""
+    unowned = stored is not None and stored.type == revisions.SECRET_TYPE and not stored.owner_uid
+    return unowned or mark != own_mark(app)
+
+
+def missing_keys(app: App, mark: str) -> Problem | None:
+    """For an app that has no keys. A copy under another name is a new app, and gets new ones."""
+    if mark == own_mark(app) or not mark.startswith(f"{app.name}/"):
+        return None
+    return Problem(
+        "KeysMissing",
+        f"The app was restored from an export, but its Secret {keys.secret_name(app.name)} was "
+        "not. Restore that too or, for new keys, run `kubectl annotate functionapp "
+        f"{app.name} -n {app.namespace} {KEYS_ANNOTATION}-`.",
+    )
+
+
+class Marker:
+    """Writes the annotation and the owner in the background, one app at a time."""
+
+    def __init__(self, api: Api, secrets: AppSecrets) -> None:
+        self._api = api
+        self._secrets = secrets
+        self._waiting: dict[str, App] = {}  # by uid
+        self._woken = asyncio.Event()
+
+    def request(self, app: App) -> None:
+        self._waiting[app.uid] = app
+        self._woken.set()
+
+    def forget(self, app: App) -> None:
+        self._waiting.pop(app.uid, None)
+
+    async def run(self) -> None:
+        while await self._woken.wait():
+            self._woken.clear()
+            for uid in list(self._waiting):
+                if (app := self._waiting.get(uid)) and await self._mark(app):
+                    self.forget(app)
+            if self._waiting and not self._woken.is_set():
+                await asyncio.sleep(5 * RETRY_S)
+                self._woken.set()
+
+    async def _mark(self, app: App) -> bool:
+        """False if it should be tried again."""
+        # The uid keeps the patch off a namesake, since a uid cannot be changed.
+        patch = {"metadata": {"uid": app.uid, "annotations": {KEYS_ANNOTATION: own_mark(app)}}}
+        try:
+            await self._api.request("PATCH", APPS, app.namespace, app.name, body=patch)
+            await self._secrets.adopt_revisions(app)
+        except ApiError as error:
+            if error.status == 404:
+                return True
+            _log.warning("Cannot mark the app %s/%s: %s", app.namespace, app.name, error)
+            return False
+        return True
