@@ -11,6 +11,8 @@ from aiohttp import web
 from obstore.exceptions import BaseError as StorageError
 from prometheus_client import Counter, Gauge
 
+from funcyard_core.redaction import redact
+from funcyard_core.server_header import hide_server_software
 from funcyard_core.service import configure_logging, serve_diagnostics, spawn, stop_signal
 from funcyard_packages.cluster import ApiServer, Cluster, ClusterUnavailable
 from funcyard_packages.server import Server
@@ -41,6 +43,8 @@ async def collect_forever(shelf: Shelf, cluster: Cluster) -> None:
 
 async def main() -> None:
     configure_logging()
+    redact.add_settings(os.environ)  # the bucket's credentials, which its errors may quote
+    hide_server_software()
     stop = stop_signal()
     try:
         storage = await open_storage(os.environ["FUNCYARD_PACKAGES_URL"])

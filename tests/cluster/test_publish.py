@@ -61,10 +61,12 @@ class User:
         source = CODE % version if version else "import nothing_of_this_name"
         files = {"host.json": {"version": "2.0"}, "function_app.py": source}
         write_files(self.folder / name, files)
-        if colour:
-            write_files(self.folder, {"az.json": json.dumps([{"name": "COLOUR", "value": colour}])})
-            options += ("--settings", self.folder / "az.json")
+        options += self.settings(colour) if colour else ()
         return self.run("publish", name, self.folder / name, *options, code=code)
+
+    def settings(self, colour):
+        write_files(self.folder, {"az.json": json.dumps([{"name": "COLOUR", "value": colour}])})
+        return "--settings", self.folder / "az.json"
 
     def invoke(self, *arguments, **options):
         url = "http://{}:{}".format(*self.namespace.cluster.frontend)

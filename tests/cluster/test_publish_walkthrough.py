@@ -1,13 +1,11 @@
 """Follows docs/moving-from-azure.md: runs each `$` line, and looks for the output below it."""
 
 import json
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+
+from azure.storage.queue import QueueClient
 
 from tests.support.cluster import ROOT, App, name_of, wait
+from tests.support.cluster_pages import environment_for, run_step, steps
 from tests.support.local import write_files
 from tests.support.wheels import write_wheel
 
@@ -28,6 +26,10 @@ def get_order(req):
 @app.timer_trigger(arg_name="timer", schedule="0 0 3 1 1 *")
 def nightly_report(timer):
     logging.info("The report is written")
+
+@app.queue_trigger("job", "%JOBS%", "AzureWebJobsStorage")
+def ship_order(job):
+    logging.info("Shipped")
 """
 SETTINGS = {
     "FUNCTIONS_EXTENSION_VERSION": "~4",
@@ -37,38 +39,32 @@ SETTINGS = {
     "DB_PASSWORD": "@Microsoft.KeyVault(VaultName=shop;SecretName=db)",
 }
 KEYS = {"masterKey": "master==", "functionKeys": {"default": "host=="}, "systemKeys": {}}
-AZ = f"""#!/bin/sh
+
+
+def stand_in_for_az(settings):
+    listed = json.dumps([{"name": name, "value": value} for name, value in settings.items()])
+    return f"""#!/bin/sh
 case "$*" in
-  *appsettings*) echo '{json.dumps([{"name": k, "value": v} for k, v in SETTINGS.items()])}' ;;
+  *appsettings*) echo '{listed}' ;;
   *--function-name*) echo '{{"default": "function==", "id": null}}' ;;
   *keys*) echo '{json.dumps(KEYS)}' ;;
 esac
 """
 
 
-def steps(page):
-    """Each command, with its continuation lines, and the lines that it should print."""
-    for block in re.findall(r"```console\n(.*?)```", page, re.DOTALL):
-        for part in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
-            command = re.match(r".*<<END\n(?s:.*)^END|(.*\\\n)*.*", part, re.MULTILINE)[0]
-            yield command, part[len(command) :].strip().splitlines()
-
-
-def test_the_walk_through(namespace, tmp_path):
+def test_the_walk_through(namespace, storage, tmp_path):
+    jobs = QueueClient.from_connection_string(storage.connection_string, namespace.name)
+    jobs.create_queue()
+    jobs.send_message("e30=")
+    settings = SETTINGS | {"AzureWebJobsStorage": storage.connection_string, "JOBS": namespace.name}
     write_wheel(tmp_path / "wheels", "pricing", {"pricing.py": "PASSWORD = 'the-real-value'"})
     files = {"function_app.py": CODE, "host.json": {"version": "2.0"}}
+    local = {"JOBS": "jobs", "AzureWebJobsStorage": "UseDevelopmentStorage=true"}
+    files["local.settings.json"] = {"Values": local}
     write_files(tmp_path / "orders", files | {"requirements.txt": "pricing"})
-    write_files(tmp_path / "bin", {"az": AZ})
+    write_files(tmp_path / "bin", {"az": stand_in_for_az(settings)})
     (tmp_path / "bin/az").chmod(0o755)
-    kubeconfig = tmp_path / "kubeconfig"
-    kubeconfig.write_text(namespace.kubectl("config", "view", "--minify", "--flatten").stdout)
-    namespace.cluster.run(
-        *("kubectl", "config", "set-context", "--current", "--kubeconfig", kubeconfig),
-        f"--namespace={namespace.name}",
-    )
-    environment = os.environ | {
-        "KUBECONFIG": str(kubeconfig),
-        "PATH": f"{tmp_path / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+    environment = environment_for(namespace, tmp_path) | {
         "PIP_NO_INDEX": "1",
         "PIP_FIND_LINKS": str(tmp_path / "wheels"),
         "PYTHONPATH": str(tmp_path / "venv"),  # for `check`, which imports the app
@@ -83,18 +79,11 @@ def test_the_walk_through(namespace, tmp_path):
         return app.get("/api/orders/1", headers={"x-functions-key": key}).status == 200
 
     for command, expected in steps(page):
-        done = subprocess.run(
-            ["bash", "-c", command],
-            cwd=tmp_path / "orders",
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        assert done.returncode == 0, f"{command}\n{done.stdout}"
-        for line in expected:
-            pattern = ".*".join(map(re.escape, " ".join(line.split()).split("...")))
-            assert re.search(pattern, " ".join(done.stdout.split())), f"{command}\n{done.stdout}"
+        if command.startswith("az functionapp stop"):
+            assert [message.dequeue_count for message in jobs.peek_messages()] == [0]
+        run_step(command, expected, tmp_path / "orders", environment)
+        if "--unset" in command:
+            wait(lambda: not jobs.get_queue_properties().approximate_message_count, "the message")
         if command == "funcyard invoke orders nightly_report":
             wait(
                 lambda: any("is written" in namespace.logs(name_of(p), "host") for p in app.pods())

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -11,9 +12,8 @@ from funcyard_cli.cluster.client import ApiError, Cluster, Object
 from funcyard_cli.errors import CommandError
 from funcyard_core import revisions
 from funcyard_core.controller.driver import Revision
-from funcyard_core.resources import GROUP
+from funcyard_core.imported import REPLACEABLE_ANNOTATION, SETTINGS_LABEL
 
-_SETTINGS_LABEL = f"{GROUP}/settings-of"
 _MAX_SECRET_BYTES = 1 << 20
 _ATTEMPTS = 10
 
@@ -58,38 +58,63 @@ def is_settings_secret(app: str, name: str) -> bool:
     return bool(re.fullmatch(rf"{re.escape(app)}-settings-[0-9a-f]{{12}}", name))
 
 
-def settings_secret(namespace: str, app: str, values: Mapping[str, str]) -> Object:
-    """Named by content, so that code and settings change in one step, and roll back in one."""
+def settings_secrets_in(app: str, spec: Object) -> list[str]:
+    return [name for name in secret_names(spec) if is_settings_secret(app, name)]
+
+
+def name_shows_values(namespace: str, app: str, name: str, values: Mapping[str, str]) -> bool:
+    """Earlier releases named the Secret by a digest, against which guesses can be checked."""
     content = json.dumps([namespace, app, sorted(values.items())]).encode()
+    return name.endswith(hashlib.sha256(content).hexdigest()[:12])
+
+
+def settings_secret(namespace: str, app: str, values: Mapping[str, str], name: str = "") -> Object:
+    """Each version has its own, so that code and settings change in one step, and roll back in one.
+
+    A new one's name is random, since whoever may view the app can read it.
+    """
     if sum(len(value.encode(errors="replace")) for value in values.values()) > _MAX_SECRET_BYTES:
         raise CommandError("The settings are over a Secret's limit of 1 MiB. Leave some out.")
     return {
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": {
-            "name": f"{app}-settings-{hashlib.sha256(content).hexdigest()[:12]}",
+            "name": name or f"{app}-settings-{secrets.token_hex(6)}",
             "namespace": namespace,
-            "labels": {_SETTINGS_LABEL: app},
+            "labels": {SETTINGS_LABEL: app},
         },
         "immutable": True,
         "stringData": dict(sorted(values.items())),
     }
 
 
-async def create_owned(cluster: Cluster, app: Object, secret: Object) -> None:
-    """Unless it exists. It goes when the app goes."""
-    owner = {field: app[field] for field in ("apiVersion", "kind")}
-    owner |= {field: app["metadata"][field] for field in ("name", "uid")}
-    owned = secret | {"metadata": secret["metadata"] | {"ownerReferences": [owner]}}
+async def create_settings(cluster: Cluster, app: Object, secret: Object) -> None:
+    """Unless it exists. It outlives the app; only a later publish of this very app deletes it."""
+    annotations = {REPLACEABLE_ANNOTATION: app["metadata"]["uid"]}
+    marked = secret | {"metadata": secret["metadata"] | {"annotations": annotations}}
     try:
-        await cluster.call("POST", cluster.path("secrets"), owned)
+        await cluster.call("POST", cluster.path("secrets"), marked)
     except ApiError as error:
         if error.status != 409:
             raise
-        # It may belong to a deleted app of the same name, and be about to be collected.
-        path = cluster.path("secrets", secret["metadata"]["name"])
-        if (await cluster.get(path))["metadata"].get("ownerReferences"):
-            await cluster.call("PATCH", path, {"metadata": {"ownerReferences": [owner]}})
+
+
+async def keep_settings(cluster: Cluster, name: str, spec: Object) -> None:
+    """A printed manifest may be applied any day, so no publish may delete the Secret it names."""
+    patch = {"metadata": {"annotations": {REPLACEABLE_ANNOTATION: None}}}
+    for secret in settings_secrets_in(name, spec):
+        try:
+            await cluster.call("PATCH", cluster.path("secrets", secret), patch)
+        except ApiError as error:
+            # It is yet to be applied, or this is a pipeline with no rights on Secrets.
+            if error.status not in (403, 404):
+                raise
+
+
+async def list_settings(cluster: Cluster, name: str) -> list[Object]:
+    """The metadata of the Secrets that were imported for any app of this name."""
+    found = await cluster.get(cluster.path("secrets"), labelSelector=f"{SETTINGS_LABEL}={name}")
+    return [secret["metadata"] for secret in found["items"]]
 
 
 async def read_settings(cluster: Cluster, spec: Object) -> dict[str, str]:
@@ -119,16 +144,14 @@ async def read_revisions(cluster: Cluster, name: str) -> list[Revision]:
 async def delete_old_settings(cluster: Cluster, app: Object) -> None:
     """Old passwords should not lie about. Publishing without the right to do this is fine."""
     name, uid = app["metadata"]["name"], app["metadata"]["uid"]
-    if not any(is_settings_secret(name, secret) for secret in secret_names(app["spec"])):
+    if not settings_secrets_in(name, app["spec"]):
         return
     with suppress(CommandError):
-        found = await cluster.get(
-            cluster.path("secrets"), labelSelector=f"{_SETTINGS_LABEL}={name}"
-        )
+        found = await list_settings(cluster, name)
         specs = [revision.spec.model_dump() for revision in await read_revisions(cluster, name)]
         specs.append((await cluster.app(name))["spec"])
         needed = {secret for spec in specs for secret in secret_names(spec)}
-        for metadata in (secret["metadata"] for secret in found["items"]):
-            ours = any(owner["uid"] == uid for owner in metadata.get("ownerReferences", []))
+        for metadata in found:
+            ours = metadata.get("annotations", {}).get(REPLACEABLE_ANNOTATION) == uid
             if ours and metadata["name"] not in needed:
                 await cluster.call("DELETE", cluster.path("secrets", metadata["name"]))

@@ -12,12 +12,14 @@ from urllib.parse import quote, urlencode, urlsplit
 import aiohttp
 from yarl import URL
 
+from funcyard_cli.cluster.apps import read_settings
 from funcyard_cli.cluster.client import STREAM_TIMEOUT, Cluster, Object
 from funcyard_cli.cluster.keys import find_function, read_keys
 from funcyard_cli.cluster.progress import say
 from funcyard_cli.errors import CommandError
 from funcyard_cli.output import plain
 from funcyard_core import keys
+from funcyard_core.config import Settings
 
 # The API server would take these as meant for itself.
 _RESERVED = re.compile(r"authorization|impersonate-.*", re.IGNORECASE)
@@ -75,6 +77,10 @@ async def invoke(cluster: Cluster, name: str, function_name: str, call: Call) ->
     is_http = function.get("trigger", "").lower() == "httptrigger"
     body: bytes | None
     if is_http:
+        if "%" in function.get("route", "") and call.path is None:
+            # The status leaves a route's %SETTING% as it is, since its value may be a secret.
+            settings = Settings(await read_settings(cluster, app["spec"]))
+            function["route"] = settings.resolve(function["route"])
         (method, path, headers), body = http_request(function, call), call.body
     elif call.method or call.path or call.query or call.headers:
         raise CommandError(f"{function['name']} has no HTTP trigger, so it takes only --data.")
@@ -97,7 +103,7 @@ async def invoke(cluster: Cluster, name: str, function_name: str, call: Call) ->
     status = f"{response.status} {response.reason}"
     if response.status >= 400:
         advice = f" {logs} may say why." if response.status >= 500 else ""
-        raise CommandError(f"{method} {path.partition('?')[0]} gave {status}.{advice}")
+        raise CommandError(f"{function['name']} gave {status} to {method}.{advice}")
     say(status if is_http else f"{function['name']} has started. {logs} shows how it ends.")
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from funcyard_cli.cluster import azure_json
 from funcyard_cli.cluster.apps import secret_values
-from funcyard_cli.cluster.client import Cluster, Object
+from funcyard_cli.cluster.client import ApiError, Cluster, Object
 from funcyard_cli.cluster.progress import say
 from funcyard_cli.errors import CommandError
 from funcyard_cli.options import Format
 from funcyard_cli.output import print_json, table
 from funcyard_core import keys
+from funcyard_core.redaction import redact
+from funcyard_core.resources import APP_LABEL
 
 
 async def read_keys(cluster: Cluster, app: str) -> dict[str, str]:
@@ -90,9 +92,19 @@ async def rotate_key(
 
 async def import_keys(cluster: Cluster, app: str, path: Path, function: str | None) -> None:
     values = azure_json.read_keys(path, function)
+    redact.add_keys(values)
     resource = await cluster.app(app)
     if function:
         find_function(resource, function)
-    await read_keys(cluster, app)
-    await _write(cluster, app, values)
+    secret = {
+        "metadata": {"name": keys.secret_name(app), "labels": {APP_LABEL: app}},
+        "stringData": values,
+    }
+    try:
+        # There is none while a restored app waits for its keys.
+        await cluster.call("POST", cluster.path("secrets"), secret)
+    except ApiError as error:
+        if error.status not in (403, 409):
+            raise
+        await _write(cluster, app, values)
     say(f"Imported {', '.join(values)}.")

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from funcyard_cli.output import plain, styled
+from funcyard_core.redaction import redact
 
 
 def say(text: str) -> None:
-    print(plain(text), file=sys.stderr, flush=True)
+    print(plain(redact(text)), file=sys.stderr, flush=True)
 
 
 def megabytes(size: int) -> str:

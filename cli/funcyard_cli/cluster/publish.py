@@ -15,11 +15,19 @@ from funcyard_cli.cluster.build.target import Target
 from funcyard_cli.cluster.changes import Changes, Request, choose_runtime, manifest
 from funcyard_cli.cluster.client import Cluster, Object
 from funcyard_cli.cluster.progress import say
-from funcyard_cli.cluster.rollout import report, wait_for_rollout
+from funcyard_cli.cluster.rollout import report, wait_for_rollout, warn_of_triggers
+from funcyard_cli.cluster.settings import (
+    explain_leftovers,
+    explain_settings,
+    imported_secret,
+    read_stored,
+    renamed_secret,
+)
 from funcyard_cli.cluster.upload import architectures, upload
 from funcyard_cli.errors import CommandError
 from funcyard_cli.output import print_json, warning
 from funcyard_core.package import BadPackage
+from funcyard_core.redaction import redact
 from funcyard_core.resources import APP_NAME_PATTERN, MAX_APP_NAME, NO_PACKAGE
 
 _ARCHITECTURE_LABEL = "kubernetes.io/arch"
@@ -33,11 +41,13 @@ async def publish(cluster: Cluster, request: Request) -> None:
             "digits and hyphens, as in `funcyard publish orders ./Orders`."
         )
     imported = azure_json.read_settings(request.settings_files)
+    redact.add_settings(imported.values | request.set)
     await cluster.installation()
     path = cluster.path("functionapps", request.name)
     app = await (cluster.app(request.name) if request.settings_only else cluster.find(path))
     spec = app["spec"] if app else {}
-    changes = Changes(request, await _settings_secret(cluster, request, spec, imported))
+    stored = await read_stored(cluster, request, spec)
+    changes = Changes(request, imported_secret(cluster.namespace, request, spec, stored, imported))
     with tempfile.TemporaryDirectory(prefix="funcyard-") as scratch:
         package = None
         if not request.settings_only:
@@ -48,46 +58,31 @@ async def publish(cluster: Cluster, request: Request) -> None:
                 raise CommandError(f"{request.path}: {error}") from None
             except OSError as error:
                 raise CommandError(f"The package cannot be built: {error}.") from None
-        await _explain_settings(cluster, imported, changes, spec)
+        await explain_settings(cluster, imported, changes, spec)
+        if not request.print_manifests and changes.applied_to(spec) != spec:
+            changes.secret = renamed_secret(cluster.namespace, request.name, stored, changes.secret)
         wanted = changes.applied_to(spec)
+        if app is None:
+            await explain_leftovers(cluster, request.name, wanted)
         async with _existing(cluster, request.name, app, wanted) as app:
             held = request.print_manifests
             uploaded = bool(package and await upload(cluster, request.name, package, held=held))
             if request.print_manifests:
+                await apps.keep_settings(cluster, request.name, wanted)
                 _print_manifests(
                     request, changes.secret, manifest(cluster.namespace, request.name, wanted)
                 )
                 return
             if changes.secret:
-                await apps.create_owned(cluster, app, changes.secret)
+                await apps.create_settings(cluster, app, changes.secret)
             app = await apps.change_spec(cluster, request.name, changes.applied_to)
     if request.timeout_s:
         restored = uploaded and app["spec"] == spec
         app = await wait_for_rollout(cluster, app, request.timeout_s, restored_package=restored)
         await apps.delete_old_settings(cluster, app)
+    if request.settings_files and not spec:
+        warn_of_triggers(app)
     report(app, request.output, waited=bool(request.timeout_s))
-
-
-async def _settings_secret(
-    cluster: Cluster, request: Request, spec: Object, imported: azure_json.Imported
-) -> Object | None:
-    """As with `az functionapp config appsettings set`, settings that are not named stay."""
-    values: dict[str, str] = {}
-    if request.settings_files or request.unset:
-        for name in apps.secret_names(spec):
-            if apps.is_settings_secret(request.name, name):
-                values |= apps.secret_values(await cluster.find(cluster.path("secrets", name)))
-    if unknown := set(request.unset) - {*values, *imported.values, *spec.get("settings", {})}:
-        raise CommandError(
-            f"--unset names what neither an import nor --set has set: {', '.join(sorted(unknown))}."
-        )
-    # Names differ only in case on Azure if they are the same setting.
-    renewed = {name.lower() for name in imported.values}
-    kept = {name: value for name, value in values.items() if name.lower() not in renewed}
-    new = {name: v for name, v in (kept | imported.values).items() if name not in request.unset}
-    if new == values and not imported.values:
-        return None
-    return apps.settings_secret(cluster.namespace, request.name, new)
 
 
 async def _build(
@@ -126,34 +121,6 @@ def _interruptible() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
-
-
-async def _explain_settings(
-    cluster: Cluster, imported: azure_json.Imported, changes: Changes, old: Object
-) -> None:
-    if not changes.request.settings_files:
-        return
-    say(f"Importing {len(imported.values)} settings.")
-    if imported.azure_only:
-        say(f"Left out, since only Azure uses them: {', '.join(imported.azure_only)}.")
-    if imported.renamed:
-        warning(f"A Secret allows no colon, so `__` takes its place in: {_list(imported.renamed)}.")
-    spec = changes.applied_to(old)
-    others = await apps.read_settings(cluster, changes.without_settings_secret(spec))
-    if hidden := [
-        name for name, value in imported.values.items() if others.get(name, value) != value
-    ]:
-        warning(f"The app's own settings and Secrets win over the imported {_list(hidden)}.")
-    known = others.keys() | (changes.secret or {}).get("stringData", {}).keys()
-    if missing := [name for name in imported.references if name not in known]:
-        warning(
-            f"Left out, since they refer to Key Vault or App Configuration: {_list(missing)}. Put "
-            "their values in a Secret, and pass --secret with its name."
-        )
-
-
-def _list(names: list[str]) -> str:
-    return ", ".join(names)
 
 
 @asynccontextmanager

@@ -38,9 +38,9 @@ async def rollback(
     if revision is None:
         raise CommandError(f"{name} has no earlier version that served. Publish the one you want.")
     restored = _versioned(revision.spec)
+    current = _versioned(FunctionAppSpec.model_validate(app["spec"], extra="ignore"))
     would_be = await apps.read_settings(cluster, restored)
     if changed := sorted({key for key, _ in would_be.items() ^ revision.settings.items()}):
-        current = _versioned(FunctionAppSpec.model_validate(app["spec"], extra="ignore"))
         cause = f"Since that version, these changed in Secrets or ConfigMaps: {', '.join(changed)}."
         remedy = (
             "Change them back there, or pass --pin-settings to run on a copy of the old values."
@@ -49,12 +49,17 @@ async def rollback(
         if pin_settings:
             values = {k: v for k, v in revision.settings.items() if k not in restored["settings"]}
             secret = apps.settings_secret(cluster.namespace, name, values)
-            await apps.create_owned(cluster, app, secret)
+            await apps.create_settings(cluster, app, secret)
             restored["settingsFrom"] = [{"secretRef": {"name": secret["metadata"]["name"]}}]
         elif restored == current:
             raise CommandError(f"{cause} Nothing else did. {remedy}")
         else:
             warning(f"{cause} They keep their new values. {remedy}")
+    elif restored == current:
+        raise CommandError(
+            "That version differs only in what package.url or package.image held then. Put that "
+            "package back, or name it by its own URL or digest."
+        )
     say(f"Returning to revision {revision.id}.")
     app = await apps.change_spec(
         cluster, name, lambda spec: {k: v for k, v in spec.items() if k not in _FIELDS} | restored

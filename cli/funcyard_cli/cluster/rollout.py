@@ -10,6 +10,7 @@ from funcyard_cli.cluster.progress import say, step
 from funcyard_cli.errors import CommandError
 from funcyard_cli.options import Format
 from funcyard_cli.output import plain, print_json, table, warning
+from funcyard_core.redaction import redact
 
 # How long a failure may last before it counts. These can clear with nobody's help.
 _PATIENCE_S = {
@@ -65,12 +66,27 @@ async def wait_for_rollout(
     return app
 
 
+def warn_of_triggers(app: Object) -> None:
+    """For a new app that has Azure's settings, and so the same queues as its twin on Azure."""
+    if running := [
+        function["name"]
+        for function in app.get("status", {}).get("functions", [])
+        if function.get("trigger", "").lower() not in ("httptrigger", "warmuptrigger")
+        and not (function.get("disabled") or function.get("error"))
+    ]:
+        warning(
+            f"These now run here: {', '.join(running)}. If they still run on Azure too, publish "
+            "with --set FUNCYARD_HTTP_ONLY=true until you switch over."
+        )
+
+
 def report(app: Object, output: Format, *, waited: bool) -> None:
     name, status = app["metadata"]["name"], app.get("status", {})
     if waited and (health := condition(app, "FunctionsHealthy"))["status"] == "False":
         warning(f"Not every function can run. {health['reason']}: {health['message']}")
     if output is Format.JSON:
-        print_json(app | {"metadata": app["metadata"] | {"managedFields": []}})
+        # Pipelines log this, and package.url may hold a SAS.
+        print_json(redact.document(app | {"metadata": app["metadata"] | {"managedFields": []}}))
     elif not waited:
         print(f"{name} is changed. `funcyard status` shows its rollout.")
     elif not status.get("revision"):

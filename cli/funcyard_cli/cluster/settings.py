@@ -1,0 +1,107 @@
+"""The Secret of imported settings that a publish leads to, and what the user is told of it."""
+
+from contextlib import suppress
+
+from funcyard_cli.cluster import apps
+from funcyard_cli.cluster.azure_json import Imported
+from funcyard_cli.cluster.changes import Changes, Request
+from funcyard_cli.cluster.client import ApiError, Cluster, Object
+from funcyard_cli.cluster.progress import say
+from funcyard_cli.errors import CommandError
+from funcyard_cli.output import warning
+from funcyard_core import keys
+from funcyard_core.redaction import redact
+
+# The values of each Secret of imported settings that a spec names, by the Secret's name.
+Stored = dict[str, dict[str, str]]
+
+
+async def read_stored(cluster: Cluster, request: Request, spec: Object) -> Stored:
+    stored = {}
+    for name in apps.settings_secrets_in(request.name, spec):
+        try:
+            if secret := await cluster.find(cluster.path("secrets", name)):
+                stored[name] = apps.secret_values(secret)
+                redact.add_settings(stored[name])
+        except ApiError as error:
+            # Publishing code alone takes no right to read Secrets.
+            if error.status != 403 or request.settings_files or request.unset:
+                raise
+            return {}
+    return stored
+
+
+def imported_secret(
+    namespace: str, request: Request, spec: Object, stored: Stored, imported: Imported
+) -> Object | None:
+    """As with `az functionapp config appsettings set`, settings that are not named stay.
+
+    The same settings again keep their Secret's name, and so cause no rollout.
+    """
+    values = {name: value for each in stored.values() for name, value in each.items()}
+    if unknown := set(request.unset) - {*values, *imported.values, *spec.get("settings", {})}:
+        names = sorted(name.partition("=")[0] for name in unknown)
+        raise CommandError(
+            f"--unset takes the name of a setting that an import or --set has set, and nothing "
+            f"else. Check: {_list(names)}."
+        )
+    # Names differ only in case on Azure if they are the same setting.
+    renewed = {name.lower() for name in imported.values}
+    kept = {name: value for name, value in values.items() if name.lower() not in renewed}
+    new = {name: v for name, v in (kept | imported.values).items() if name not in request.unset}
+    if new == values and not imported.values:
+        return None
+    same = next((name for name, each in stored.items() if each == new), "")
+    return apps.settings_secret(namespace, request.name, new, same)
+
+
+def renamed_secret(
+    namespace: str, app: str, stored: Stored, secret: Object | None
+) -> Object | None:
+    """`secret`, unless the app would keep a Secret whose name shows its values: then a copy."""
+    for name, values in stored.items():
+        stays = secret["metadata"]["name"] == name if secret else len(stored) == 1
+        if stays and apps.name_shows_values(namespace, app, name, values):
+            return apps.settings_secret(namespace, app, values)
+    return secret
+
+
+async def explain_settings(
+    cluster: Cluster, imported: Imported, changes: Changes, old: Object
+) -> None:
+    if not changes.request.settings_files:
+        return
+    say(f"Importing {len(imported.values)} settings.")
+    if imported.azure_only:
+        say(f"Left out, since only Azure uses them: {', '.join(imported.azure_only)}.")
+    if imported.renamed:
+        warning(f"A Secret allows no colon, so `__` takes its place in: {_list(imported.renamed)}.")
+    spec = changes.applied_to(old)
+    others = await apps.read_settings(cluster, changes.without_settings_secret(spec))
+    if hidden := [
+        name for name, value in imported.values.items() if others.get(name, value) != value
+    ]:
+        warning(f"The app's own settings and Secrets win over the imported {_list(hidden)}.")
+    known = others.keys() | (changes.secret or {}).get("stringData", {}).keys()
+    if missing := [name for name in imported.references if name not in known]:
+        warning(
+            f"Left out, since they refer to Key Vault or App Configuration: {_list(missing)}. Put "
+            "their values in a Secret, and pass --secret with its name."
+        )
+
+
+async def explain_leftovers(cluster: Cluster, app: str, spec: Object) -> None:
+    """For a new app: what a deleted one of the same name has left."""
+    with suppress(CommandError):
+        if await cluster.find(cluster.path("secrets", keys.secret_name(app))):
+            say(f"{app} takes the keys that are already in the Secret {keys.secret_name(app)}.")
+        left = sorted(await apps.list_settings(cluster, app), key=lambda m: m["creationTimestamp"])
+        if left and not apps.settings_secrets_in(app, spec):
+            warning(
+                f"An earlier {app} left imported settings, which this one does not use. To use "
+                f"them, pass --secret {left[-1]['name']}."
+            )
+
+
+def _list(names: list[str]) -> str:
+    return ", ".join(names)
