@@ -54,6 +54,19 @@ async def test_a_message_with_nowhere_to_go_stays_and_is_not_run_again(queue, ap
     assert await until(queue.poison) == ["bad"]
 
 
+async def test_a_message_stays_without_the_right_to_make_the_poison_queue(each_rabbitmq, app):
+    queue = RabbitQueue(each_rabbitmq)
+    queue.name = f"restricted-{queue.name}"
+    await queue.create(arguments=QUORUM | {"x-delivery-limit": 1})
+    await queue.put(["bad"])
+    async with Relay(queue.server) as relay:
+        host = app(relay.settings | SHORT_LEASE).listen(queue.trigger, lambda _: False)
+        await until(lambda: relay.received.count(b"ACCESS_REFUSED") >= 8)
+        await host.stop()
+    assert "lacks a permission" in host.errors[-1]
+    assert (len(host.events), await queue.left()) == (5, 1)
+
+
 @pytest.mark.parametrize("arguments", [{}, QUORUM], ids=["classic", "quorum"])
 async def test_jobs_past_consumer_timeout_run_once_and_are_settled_one_by_one(
     each_rabbitmq, app, arguments

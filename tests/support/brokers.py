@@ -92,6 +92,9 @@ class RabbitMQ(Server):
             "distribution.listener.interface": HOST,
             "default_user": "tests",
             "default_pass": PASSWORD,
+            "default_permissions.configure": "^(?!restricted.*-poison)",
+            "default_permissions.read": ".*",
+            "default_permissions.write": ".*",
         }
         (folder / "rabbitmq.conf").write_text("".join(f"{k} = {v}\n" for k, v in options.items()))
         (folder / "plugins").write_text("[].")

@@ -21,7 +21,7 @@ class Message:
         self.tag = delivery.delivery_tag or 0
         self.redelivered = bool(delivery.redelivered)
         self.properties = Properties.decode(raw_properties(delivery))
-        self.failures = self.properties.count(FAILURES)
+        self.failures = self.properties.count(FAILURES) if self.properties.headers else 0
         self.returns = self.properties.count(BROKERS_COUNTS[0]) if self.redelivered else 0
 
     def identity(self) -> Hashable:

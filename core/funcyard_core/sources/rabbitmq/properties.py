@@ -1,10 +1,12 @@
 """A message's properties, kept as their publisher encoded them so that a copy is exact."""
 
 import base64
+import functools
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 PERSISTENT = 2
 
@@ -33,21 +35,20 @@ _DEEPEST = 32
 Header = tuple[bytes, bytes]  # a name and an encoded value
 
 
-@dataclass(frozen=True)
-class Properties:
+class Properties(Struct, frozen=True):
     fields: dict[str, bytes]  # all but the headers, without their sizes
     headers: tuple[Header, ...]
 
     @classmethod
     def decode(cls, raw: bytes) -> "Properties":
-        flags, at, fields = int.from_bytes(raw[:2]), 2, {}
-        for name, flag, size in _PROPERTIES:
-            if flags & flag:
-                if size is None:
-                    width = 4 if name == "Headers" else 1
-                    size, at = int.from_bytes(raw[at : at + width]), at + width
-                fields[name], at = raw[at : at + size], at + size
-        return cls(fields, tuple(_table(fields.pop("Headers", b""))))
+        at, fields = 2, {}
+        for name, fixed_size in _present(raw[:2]):
+            if (size := fixed_size) is None:
+                width = 4 if name == "Headers" else 1
+                size, at = int.from_bytes(raw[at : at + width]), at + width
+            fields[name], at = raw[at : at + size], at + size
+        headers = fields.pop("Headers", None)
+        return cls(fields, tuple(_table(headers)) if headers else ())
 
     def encode(self) -> bytes:
         fields, flags, parts = dict(self.fields), 0, []
@@ -85,6 +86,11 @@ class Properties:
             shown["Headers"] = {n.decode(errors="replace"): _shown(v, 0) for n, v in self.headers}
         shown["Persistent"] = shown["DeliveryMode"] == PERSISTENT
         return shown
+
+
+@functools.lru_cache(maxsize=64)
+def _present(flags: bytes) -> list[tuple[str, int | None]]:
+    return [(name, size) for name, flag, size in _PROPERTIES if int.from_bytes(flags) & flag]
 
 
 def _value_end(data: bytes, at: int) -> int:

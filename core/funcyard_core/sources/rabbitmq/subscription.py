@@ -6,18 +6,21 @@ acknowledged in a transaction no longer counts as unacknowledged, and still retu
 the channel ends without a commit. So a channel with a long job *holds* its messages in this way.
 
 A commit covers the whole channel. To settle one held message, all the acknowledgements are rolled
-back, its own is committed, and the others are made again. That is slow, and for two round trips the
-timeout applies, so the consumer moves on to a new channel and leaves this one to its long jobs.
+back, its own is committed, and the others are made again. The timeout applies in between, so the
+four are sent in one write, and the consumer moves on to a new channel and leaves this one to its
+long jobs.
 """
 
 import asyncio
 import contextlib
 import enum
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, cast
 
 import aiormq
-from aiormq.abc import AbstractChannel, DeliveredMessage
+from aiormq.abc import AbstractChannel, ChannelFrame, DeliveredMessage
+from pamqp.base import Frame
+from pamqp.commands import Basic, Tx
 
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.sources.rabbitmq.broker import Broker
@@ -90,20 +93,21 @@ class Subscription:
 
     async def settle(self, tag: int, outcome: Outcome) -> None:
         async with self._lock:
-            if not (self.holding or self.loss or self._channel.connection.write_queue.full()):
-                # The usual case cannot block, and so needs no timer.
-                with contextlib.suppress(aiormq.ChannelInvalidStateError):
-                    return await self._send(tag, outcome)
-            async with self._using() as channel:
-                if not self.holding:
-                    return await self._send(tag, outcome)
-                await channel.tx_rollback()
-                await self._send(tag, outcome)
-                await channel.tx_commit()
-            # The outcome stands, whatever becomes of this. A failure shows as the channel's loss.
-            with contextlib.suppress(SourceUnavailable):
-                async with self._using() as channel:
-                    await channel.basic_ack(0, multiple=True)
+            channel = self._channel
+            frames: list[Frame] = [
+                Basic.Ack(tag)
+                if outcome is Outcome.DONE
+                else Basic.Nack(tag, requeue=outcome is Outcome.HANDED_BACK)
+            ]
+            if self.holding:
+                frames = [Tx.Rollback(), *frames, Tx.Commit(), Basic.Ack(0, multiple=True)]
+            written = ChannelFrame.marshall(channel.number, frames)
+            outgoing = channel.connection.write_queue
+            if not (self.holding or self.loss or channel.is_closed or outgoing.full()):
+                return outgoing.put_nowait(written)  # the usual case, which needs no timer
+            async with self._using():
+                # The channel's own task, so that it fails as soon as the channel closes.
+                await channel.create_task(self._write(written, replies=2 if self.holding else 0))
 
     async def close(self) -> None:
         """This follows the acknowledgements, so once it is answered they have arrived."""
@@ -112,13 +116,11 @@ class Subscription:
             async with self._broker.using(self._queue):
                 await self._channel.close()
 
-    async def _send(self, tag: int, outcome: Outcome) -> None:
-        if outcome is Outcome.DONE:
-            await self._channel.basic_ack(tag, wait=False)
-        elif outcome is Outcome.REJECTED:
-            await self._channel.basic_reject(tag, requeue=False, wait=False)
-        else:
-            await self._channel.basic_nack(tag, requeue=True, wait=False)
+    async def _write(self, frames: ChannelFrame, replies: int) -> None:
+        """The library's own calls would each wait for their reply before the next is sent."""
+        await self._channel.connection.write_queue.put(frames)
+        for _ in range(replies):
+            await cast(aiormq.Channel, self._channel).rpc_frames.get()
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[AbstractChannel]:
