@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from funcyard_core import revisions
+from tests.controller.peers import http, queue
 
 URL = {"url": "https://example.com/app.zip"}
 IMAGE = {"image": "registry/app:latest"}
@@ -100,3 +101,22 @@ async def test_a_revision_stored_without_a_pin_keeps_its_id_and_gains_one(world)
     world.request(app)
     await world.until(lambda: world.apps[app].revisions[0].pin == "one")
     assert [each.id for each in world.apps[app].revisions] == [stored["id"]]
+
+
+async def test_a_changed_zip_that_failed_to_load_is_tried_again_for_an_app_that_is_down(world):
+    app = world.app(functions=[queue()], package=URL, scale={"idle_seconds": 5})
+    await world.asleep()
+    world.zip, world.packages_are_missing = "two", True
+    world.queues[app, "work"].waiting.append(1)
+    await asyncio.sleep(30)
+    world.packages_are_missing = False
+    await world.until(lambda: world.queues[app, "work"].done)
+
+
+async def test_a_changed_zip_need_not_load_every_function_if_nothing_else_can_serve(world):
+    app = world.app(functions=[http(), queue()], package=URL, scale={"idle_seconds": 5})
+    await world.asleep()
+    world.zip, world.unloadable = "two", {"work"}
+    [request] = world.request(app)
+    await world.until(lambda: request.status)
+    assert request.status == 200

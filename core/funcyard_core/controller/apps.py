@@ -236,8 +236,10 @@ class AppState:
     ) -> Assign:
         assert self.plan is not None
         serving, errors = self.revisions.serving, self.recovery.errors
-        # Only a new revision is held to what works now. The serving one has none to fall back on.
+        # A new revision is held to what works now, if the serving one is there to fall back on.
         runnable = serving.runnable if serving and release is not serving else []
+        if serving and serving.stale and not any(other.ready for other in self.live):
+            runnable = []
         return release.assignment(
             self._context,
             self.app,

@@ -64,7 +64,7 @@ class Recovery:
             # They have never loaded, so a mistake in their code is likelier than an outage.
             first_s, longest_s = 30, 3600
         else:
-            first_s, longest_s = 4, 30 if self._failures < EAGER_RETRIES else 300
+            first_s, longest_s = 2, 30 if self._failures < EAGER_RETRIES else 300
         self.retry_s = now_s + backoff_s(self._failures, first_s, longest_s)
 
     def is_due(self, now_s: float) -> bool:

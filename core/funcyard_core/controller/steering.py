@@ -240,8 +240,16 @@ class Steering:
         )
         failures = candidate.setback.failures if candidate else 0
         # A revision that has failed is tried again in spare room, or while nobody would notice.
-        self._insists = due and (not failures or (failures < 3 and not self.want.recent))
+        unnoticed = self._is_down() or (failures < 3 and not self.want.recent)
+        self._insists = due and (not failures or unnoticed)
         return due
+
+    def _is_down(self) -> bool:
+        """Whether the serving revision has no instance, and cannot be expected to get one."""
+        serving = self.state.revisions.serving
+        if serving is None or any(seat.ready for seat in self._seats):
+            return False
+        return serving.stale or bool(serving.setback.failures and not self._seats)
 
     def _tries_now(self) -> bool:
         if not self.granted or not self._trial(self.claim is not None, self._context.now()):
