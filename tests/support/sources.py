@@ -246,7 +246,9 @@ class RedisStream(_RedisSource):
     async def left(self):
         async with self.client() as client:
             for group in await client.xinfo_groups(self.name):
-                return group["pending"] + group["lag"]
+                last = group["last-delivered-id"]  # Redis 6 keeps no lag
+                unread = [id for id, _ in await client.xrange(self.name, last) if id != last]
+                return group["pending"] + len(unread)
             return await client.xlen(self.name)
 
     async def poison(self):
