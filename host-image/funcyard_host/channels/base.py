@@ -35,6 +35,13 @@ class HearsHangUps(Protocol):
     def hung_up(self, call_id: int) -> None: ...
 
 
+@runtime_checkable
+class ExitsWhenAsked(Protocol):
+    """A channel whose `abort` may have promised its worker some seconds in which to exit."""
+
+    exit_grace_s: int
+
+
 class Connector(Protocol):
     needs_app: bool
     """If false, a placeholder starts the worker early."""

@@ -45,12 +45,15 @@ class FunctionRpcChannel(Adapter):
         self._awaited: dict[tuple[str, str], asyncio.Future[Any]] = {}
         self._recent: OrderedDict[str, tuple[int, str]] = OrderedDict()
         self._proxy: proxy.Proxy | None = None
-        self._grace_s = 0
+        self.exit_grace_s = 0
 
     def ask_to_exit(self) -> None:
+        if self._takes_cancellations:
+            for call in self.calls.values():
+                self._cancel(call.invocation_id)
         if "HandlesWorkerTerminateMessage" in self._can:
-            self._grace_s = TERMINATE_GRACE_S
-            self.stream.send(worker_terminate={"grace_period": {"seconds": self._grace_s}})
+            self.exit_grace_s = TERMINATE_GRACE_S
+            self.stream.send(worker_terminate={"grace_period": {"seconds": self.exit_grace_s}})
         else:
             super().ask_to_exit()
 
@@ -67,7 +70,7 @@ class FunctionRpcChannel(Adapter):
     async def release(self) -> None:
         if self._proxy is not None:
             await self._proxy.close()
-        await self.stream.stop(self._grace_s)
+        await self.stream.stop(self.exit_grace_s)
 
     def _expect(self, kind: str, key: str = "") -> asyncio.Future[Any]:
         future = self._awaited[kind, key] = asyncio.get_running_loop().create_future()
