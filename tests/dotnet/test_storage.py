@@ -140,7 +140,7 @@ def test_stopping_cancels_a_call_that_outlasts_the_drain_and_lets_the_app_end(ru
     seen(run, "queue_long")
     since = len(run.logs)
     assert run.stop() == 0
-    steps = ["Ending the calls that are still running", "told to stop", "stopped in good order"]
+    steps = ["Cancelling the calls", "told to stop", "stopped in good order"]
     text = "\n".join(record["message"] for record in run.logs[since:])
     places = [text.index(step) for step in steps]
     assert places == sorted(places)
