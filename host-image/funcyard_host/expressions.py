@@ -43,7 +43,12 @@ def payload_fields(value: Value) -> dict[str, Any]:
     if value.kind == "bytes" or not _OPENS_OBJECT.match(value.data):
         return {}
     try:
-        fields = msgspec.json.decode(value.data)
+        # Arrays are no fields, and as objects they would take ten times their text's memory.
+        fields = {
+            name: msgspec.json.decode(text)
+            for name, text in msgspec.json.decode(value.data, type=dict[str, msgspec.Raw]).items()
+            if memoryview(text)[0] != ord("[")
+        }
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         fields = lenient_json(value.data) or {}
     return {
