@@ -33,7 +33,11 @@ jobs:
         with: {go-version: stable, cache: false}
       - uses: actions/setup-dotnet@v4
         with: {dotnet-version: 10.0.x}
-      - run: sudo apt-get update -q && sudo apt-get install -y -q redis-server rabbitmq-server
+      - run: sudo apt-get update -q && sudo apt-get install -y -q redis-server rabbitmq-server debian-archive-keyring
+      - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/brokers | sed 's/^export //' >>"$GITHUB_ENV"
+        shell: bash
+        env: {DEBIAN_MIRROR: "${{ vars.DEBIAN_MIRROR }}"} # Redis 6.0 comes from Debian 11
       - run: make lint test
 
   kind:
