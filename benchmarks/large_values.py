@@ -58,7 +58,9 @@ def measure(case: Case, home: Path) -> str:
         if case.function != "respond":
             store_blobs(service, case)
         settings = {"AzureWebJobsStorage": azurite.connection_string}
-        with LocalRun.of_app(home, files | modules, settings=settings) as run:
+        spec = {"runtime": {"stack": case.stack}, "scale": {"maximumInstances": 1}}
+        plan = {"tier": "Consumption"}
+        with LocalRun.of_app(home, files | modules, settings=settings, spec=spec, plan=plan) as run:
             began_s = time.monotonic()
             if case.function == "respond":
                 assert len(run.get(f"/api/respond?bytes={case.size_bytes}").body) == case.size_bytes

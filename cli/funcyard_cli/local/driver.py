@@ -31,10 +31,9 @@ from funcyard_core.controller.driver import (
 )
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus
 from funcyard_core.service import spawn
+from funcyard_core.skus import sku_of
 
 log = logging.getLogger("funcyard.local")
-
-_CORES = {"EP1": 1, "EP2": 2, "EP3": 4}
 
 
 @dataclass
@@ -68,7 +67,7 @@ class ProcessDriver:
 
     def cores(self, shape: Shape) -> int:
         """As on a cluster, since defaults such as a queue's batch follow from it."""
-        return 1 if shape.plan.tier == "Consumption" else _CORES[shape.plan.sku]
+        return sku_of(shape.plan).cores
 
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
         if _key(instance) in self._running or self._closing:
@@ -133,6 +132,7 @@ class ProcessDriver:
                 "FUNCYARD_WORKERS": str(shape.workers),
                 "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
                 "FUNCYARD_CORES": str(self.cores(shape)),
+                "FUNCYARD_MEMORY_BYTES": str(sku_of(shape.plan).memory_mib << 20),
             }
             # Workers get no SIGTERM: they go once the host, which needs them to drain, has gone.
             never = asyncio.Event()

@@ -40,7 +40,7 @@ class Dispatcher:
         host: HostJson,
         assign: Assign,
         admin: Admin,
-        memory_bytes: int = 1536 << 20,
+        memory_bytes: int,
     ) -> None:
         """`memory_bytes` is the whole instance's."""
         self.outstanding = 0
