@@ -2,10 +2,7 @@
 
 Every event only marks an app or a plan. The pass that follows, in the same turn of the event loop
 and with no `await` in it, decides from the whole state, so lost and repeated events do no harm.
-
-Tenants choose how much work an app is, and the event loop also renews the leader's Lease. So a pass
-assesses apps for about PASS_CPU_S, cheap ones first, and publishes them for as long again. The rest
-stay marked for the next turn. An app that has used up its CpuBudget waits for that to recover.
+MarkedApps bounds how long one pass takes.
 """
 
 import asyncio
@@ -14,19 +11,20 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from funcyard_core.controller import views
 from funcyard_core.controller.apps import AppState
-from funcyard_core.controller.budget import CpuBudget
 from funcyard_core.controller.context import Alarm, Context, log, next_review_s
 from funcyard_core.controller.driver import App, Caller, Driver, Instance, Plan, Shape
 from funcyard_core.controller.frontends import FrontEnds
 from funcyard_core.controller.gate import Connection, Gate, Hello
 from funcyard_core.controller.hostnames import Hostnames
 from funcyard_core.controller.hosts import Host
+from funcyard_core.controller.marked_apps import MarkedApps
 from funcyard_core.controller.member import Member
 from funcyard_core.controller.options import Options
 from funcyard_core.controller.plans import PlanState
@@ -40,20 +38,13 @@ from funcyard_core.wire.control import HostHello
 MAX_TOMBSTONES = 4096
 # The wall clock may jump, as when a laptop wakes, so a wait for a timer is taken in parts.
 LONGEST_WAIT_S = 30
-PASS_CPU_S = 0.05
-CHEAP_CPU_S = 0.002
 
 
 class _AppEntry:
-    def __init__(
-        self, steering: Steering, reporter: AppReporter, alarm: Alarm, rested: Alarm
-    ) -> None:
+    def __init__(self, steering: Steering, reporter: AppReporter, alarm: Alarm) -> None:
         self.state, self.steering, self.reporter = steering.state, steering, reporter
         self.alarm = alarm
-        self.rested = rested  # marks it again once its budget allows
         self.plan_key = ""
-        self.budget = CpuBudget()
-        self.cpu_s = 0.0  # of its last pass
 
 
 class _PlanEntry:
@@ -83,10 +74,9 @@ class Controller(Collector):
         # By app and uid, since an instance may be listed before its app, or outlast it.
         self._crews: defaultdict[tuple[str, str], dict[str, Member]] = defaultdict(dict)
         self._tombstones: dict[str, None] = {}  # names are never used twice
-        self._marked_apps: dict[str, None] = {}
+        self._marked_apps = MarkedApps(self._context, self._schedule)
         self._marked_plans: dict[str, None] = {}
         self._scheduled = False
-        self._publishing_cpu_s = 0.0  # in this pass
         self._pass_began_s = (0.0, 0.0)  # on the loop's clock and on the wall's
 
     @property
@@ -141,7 +131,7 @@ class Controller(Collector):
         entry.state.close()
         entry.reporter.writer.close()
         entry.alarm.set(math.inf)
-        entry.rested.set(math.inf)
+        self._marked_apps.remove(key)
         self._plan(entry.plan_key).withdraw(key)
         for member in entry.state.members.values():
             member.leave()
@@ -208,8 +198,8 @@ class Controller(Collector):
         steering = Steering(context, state, self._upgrades)
         reporter = AppReporter(context, steering, self._hostnames.own_name(app))
         self._mark_lone_app()
-        alarms = Alarm(context, state.changed), Alarm(context, state.changed)
-        self._apps[key] = entry = _AppEntry(steering, reporter, *alarms)
+        self._marked_apps.add(key)
+        self._apps[key] = entry = _AppEntry(steering, reporter, Alarm(context, state.changed))
         return entry
 
     def _mark_lone_app(self) -> None:
@@ -286,13 +276,7 @@ class Controller(Collector):
         return owner.state if (owner := self._owner(member)) else None
 
     def _mark_app(self, key: str) -> None:
-        if (entry := self._apps.get(key)) is None:
-            return
-        if entry.budget.ready_s > self._context.now():
-            entry.rested.set(entry.budget.ready_s)
-        else:
-            self._marked_apps[key] = None
-            self._schedule()
+        self._marked_apps.mark(key)
 
     def _mark_plan(self, key: str) -> None:
         self._marked_plans[key] = None
@@ -308,11 +292,11 @@ class Controller(Collector):
         if not self._context.running.is_set():
             return
         self._pass_began_s = self._context.now(), self._context.wall()
-        self._publishing_cpu_s = 0
         plans, self._marked_plans = self._marked_plans, {}
         assessed: dict[str, list[Steering]] = {key: [] for key in plans if key in self._plans}
-        for entry in self._take_marked_apps():
-            with self._isolated(entry.state.key, entry.alarm), self._metered(entry):
+        for key in self._marked_apps.take():
+            entry = self._apps[key]
+            with self._isolated(key, entry.alarm):
                 plan = self._plans[entry.plan_key].state
                 entry.state.refresh(plan.spec)
                 entry.steering.assess(entry.state.load(self._frontends))
@@ -322,32 +306,6 @@ class Controller(Collector):
             with self._isolated(key, self._plans[key].alarm):
                 self._reconcile(self._plans[key], steerings)
         self._frontends.send_routes()
-
-    def _take_marked_apps(self) -> Iterator[_AppEntry]:
-        marked = list(filter(None, map(self._apps.get, self._marked_apps)))
-        self._marked_apps = {}
-        cheap = [entry for entry in marked if entry.cpu_s < CHEAP_CPU_S]
-        costly = [entry for entry in marked if entry.cpu_s >= CHEAP_CPU_S]
-        for group in (cheap, costly):
-            spent_s = 0.0
-            for entry in group:
-                if spent_s > PASS_CPU_S / 2:
-                    self._mark_app(entry.state.key)
-                    continue
-                last_s, entry.cpu_s = entry.cpu_s, 0
-                yield entry
-                # Its last pass stands in for the part of this one that is still to come.
-                spent_s += max(entry.cpu_s, last_s)
-
-    @contextmanager
-    def _metered(self, entry: _AppEntry) -> Iterator[None]:
-        began_s = self._context.cpu()
-        try:
-            yield
-        finally:
-            cpu_s = self._context.cpu() - began_s
-            entry.cpu_s += cpu_s
-            entry.budget.charge(cpu_s, self._context.now())
 
     @contextmanager
     def _isolated(self, key: str, alarm: Alarm) -> Iterator[None]:
@@ -369,13 +327,8 @@ class Controller(Collector):
                     member.leave()
         for steering in plan.reconcile(assessed):
             app = self._apps[steering.state.key]
-            if self._publishing_cpu_s > PASS_CPU_S:
-                self._mark_app(app.state.key)
-                continue
-            before_s = app.cpu_s
-            with self._isolated(app.state.key, app.alarm), self._metered(app):
-                self._publish(app)
-            self._publishing_cpu_s += app.cpu_s - before_s
+            with self._isolated(app.state.key, app.alarm):
+                self._marked_apps.publish(app.state.key, partial(self._publish, app))
         for member in plan.members.values():
             member.sync()
         entry.reporter.update()
