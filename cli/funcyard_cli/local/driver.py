@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 import logging
+import os
 import secrets
 import shutil
 import sys
@@ -125,6 +126,7 @@ class ProcessDriver:
     ) -> None:
         key, name = _key(running.instance), running.instance.name
         directory = self._children.directory / str(next(self._numbers))
+        memory_bytes = sku_of(shape.plan).memory_mib << 20
         launchers = []
         try:
             environment = self.admit(Caller("host", key), directory) | {
@@ -132,7 +134,7 @@ class ProcessDriver:
                 "FUNCYARD_WORKERS": str(shape.workers),
                 "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",
                 "FUNCYARD_CORES": str(self.cores(shape)),
-                "FUNCYARD_MEMORY_BYTES": str(sku_of(shape.plan).memory_mib << 20),
+                "FUNCYARD_MEMORY_BYTES": os.environ.get("FUNCYARD_MEMORY_BYTES", str(memory_bytes)),
             }
             # Workers get no SIGTERM: they go once the host, which needs them to drain, has gone.
             never = asyncio.Event()
