@@ -13,7 +13,7 @@ from funcyard_core.errors import AppConfigError
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import PROTOCOL_ERROR
-from funcyard_host.channels.base import AppContext
+from funcyard_host.channels.base import AppContext, ExitsWhenAsked
 from funcyard_host.channels.select import select_connector
 from funcyard_host.options import Options
 from funcyard_host.slot import Slot
@@ -193,6 +193,8 @@ class Worker(WorkerCalls):
             # Only then does its exit status say more: a worker that we hang up on exits with 0.
             if lost and not self._condemned:
                 await asyncio.wait([self.slot.exited], timeout=_DYING_S)
+            elif self._condemned and isinstance(channel, ExitsWhenAsked):
+                await asyncio.wait([self.slot.exited], timeout=channel.exit_grace_s)
         exited = self.slot.exited.done()
         status = await self.slot.clear()
         if self._condemned:

@@ -134,6 +134,15 @@ def test_the_timer_is_retried(run):
     run.wait(lambda: seen(run, "timer") == expected, "the second try")
 
 
+def test_a_restart_cancels_the_workers_calls_and_lets_it_end(run, account):
+    send(account, "long", "anything")
+    seen(run, "queue_long")
+    key = {"x-functions-key": run.keys()["host.master"]}
+    assert run.post("/admin/host/restart", headers=key).status == 200
+    run.wait_for_log("told to stop")
+    run.wait_for_log("stopped in good order")
+
+
 # This ends the module's run, so it comes last.
 def test_stopping_cancels_a_call_that_outlasts_the_drain_and_lets_the_app_end(run, account):
     send(account, "long", "anything")
