@@ -3,7 +3,9 @@
 import contextlib
 
 import pytest
+from kubernetes.aio.config import new_client_from_config
 
+from funcyard_operator.api import Api
 from tests.support.azurite import Azurite
 from tests.support.cluster import Cluster, Namespace
 from tests.support.cluster_load import Queues
@@ -39,6 +41,13 @@ def storage(cluster, tmp_path_factory):
     directory = tmp_path_factory.mktemp("storage")
     with Azurite(directory, cluster.own_address, in_memory=True) as azurite:
         yield azurite
+
+
+@pytest.fixture
+async def api(cluster):
+    """The operator's own client."""
+    async with await new_client_from_config() as client:
+        yield Api(client)
 
 
 @pytest.fixture

@@ -4,20 +4,13 @@ import base64
 import json
 
 import pytest
-from kubernetes.aio.config import new_client_from_config
 
 from funcyard_core.controller.driver import Caller
-from funcyard_operator.api import SERVICE_ACCOUNTS, Api
+from funcyard_operator.api import SERVICE_ACCOUNTS
 from funcyard_operator.config import Config
 from funcyard_operator.identity import Identities
 from tests.support.cluster import wait
 from tests.support.local import resource
-
-
-@pytest.fixture
-async def api(cluster):
-    async with await new_client_from_config() as client:
-        yield Api(client)
 
 
 @pytest.fixture

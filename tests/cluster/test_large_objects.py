@@ -1,9 +1,13 @@
 """What others keep on the cluster costs the operator no memory."""
 
+import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from funcyard_operator.api import CONFIG_MAPS, MAX_PAGE_BYTES
+from funcyard_operator.named import NamedObjects
 from tests.support.cluster import name_of, wait
 from tests.support.local import resource
 
@@ -52,3 +56,39 @@ def test_unused_config_maps_and_secrets_are_not_read(cluster, namespace):
     assert max(watched_mib, listed_mib) < before_mib + 50
     for pod in cluster.component("operator"):
         assert pod["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+async def test_a_page_is_bounded_in_bytes_and_the_listing_is_whole(api, namespace):
+    names = [f"large-{number:02}" for number in range(16)]
+    for name in names:
+        namespace.apply(resource("ConfigMap", name, data={"a": DATA}))
+    pages = [page async for page in api.pages(CONFIG_MAPS, namespace.name)]
+    listed = [name_of(body) for page in pages for body in page["items"]]
+    assert [name for name in listed if name.startswith("large")] == names
+    assert max(len(json.dumps(page)) for page in pages) <= MAX_PAGE_BYTES
+
+
+async def test_what_changed_in_a_gap_of_the_watch_is_caught_up(api, namespace, monkeypatch):
+    watch, news = api.watch, asyncio.Queue()
+
+    def watch_after_a_gap(kind, version):
+        monkeypatch.undo()
+        namespace.delete("ConfigMap", "deleted")
+        namespace.apply(resource("ConfigMap", "changed", data={"a": "2"}))
+        return watch(kind, "1")  # which the API server has forgotten
+
+    monkeypatch.setattr(api, "watch", watch_after_a_gap)
+    named = NamedObjects(api, CONFIG_MAPS, news.put_nowait)
+    deleted, changed = (f"{namespace.name}/{name}" for name in ("deleted", "changed"))
+    for key in (deleted, changed):
+        body = namespace.apply(resource("ConfigMap", key.partition("/")[2], data={"a": "1"}))
+        named.add(key, "app")
+        named.observe(body)
+    running = asyncio.create_task(named.run())
+    try:
+        async with asyncio.timeout(30):
+            while named.get(deleted) or named.get(changed).data != {"a": b"2"}:
+                await news.get()
+    finally:
+        running.cancel()
+    assert named.is_known(deleted)
