@@ -20,6 +20,7 @@ from benchmarks.cluster_site import DROWSY, HEADERS, Site, small_app, wait_for_p
 from benchmarks.load import Request, Sample, flat_out
 from benchmarks.servers import Server
 from funcyard_core import keys, revisions
+from funcyard_core.resources import APP_LABEL
 from funcyard_operator.cluster import RELIST_S
 from tests.support.cluster import App, name_of, wait
 from tests.support.cluster_load import Queues
@@ -92,11 +93,13 @@ class Fleet:
             text = gzip.decompress(packed).decode().replace(self._queue, queue)
             packed = gzip.compress(text.encode())
         data = {revisions.SECRET_KEY: base64.b64encode(packed).decode()}
-        return [
+        secrets = [
             resource("Secret", keys.secret_name(name), data=stored_keys),
             resource("Secret", revisions.secret_name(name), data=data, type=revisions.SECRET_TYPE),
-            resource("FunctionApp", name, spec=spec),
         ]
+        for secret in secrets:
+            secret["metadata"]["labels"] = {APP_LABEL: name}
+        return [*secrets, resource("FunctionApp", name, spec=spec)]
 
     def grow(self, size: int) -> None:
         def create(body: Any) -> None:
