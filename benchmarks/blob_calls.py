@@ -26,7 +26,8 @@ from tests.support.storage_calls import kind_of, tap
 
 SHRINK = 100
 SIZES = {"large": 100_000, "small": 100}
-SETTLE_S = 60
+SETTLE_S = 30
+RECENT_S = 125  # the receipts of younger blobs are looked at once more, by the controller
 MONTH_S = 30 * 86_400
 # Dollars for 10,000 calls to a hot, locally redundant account.
 PRICES = {"list": 0.05, "write": 0.05, "other": 0.004, "queue": 0.004}
@@ -51,7 +52,7 @@ async def count(azurite: Azurite, size: str, state: str, seconds: float) -> str:
     async with contextlib.aclosing(host), contextlib.aclosing(controller):
         listening, trigger = host.listen(binding), controller.trigger(binding)
         await sources.until(lambda: len(listening.events) == SIZES[size] // SHRINK, 600)
-        await asyncio.sleep(3 * SETTLE_S)  # until the blobs no longer count as recent
+        await asyncio.sleep(SETTLE_S)
         if state == "asleep":
             await listening.stop()
         await watch(trigger, SETTLE_S)
@@ -83,6 +84,7 @@ def main() -> None:
             container = service.create_container(name)
             for number in range(size // SHRINK):
                 container.upload_blob(f"{number:06}", b"")
+        time.sleep(RECENT_S)
         uvloop.run(count_all(azurite, seconds))
 
 
