@@ -54,7 +54,6 @@ RIGHTS = {
     "the FrontEnd lists no pod": ("funcyard-frontend", "list", "pods", False),
     "the operator makes pods": ("funcyard-operator", "create", "pods", True),
     "the operator runs no command in one": ("funcyard-operator", "create", "pods/exec", False),
-    "the operator changes no spec": ("funcyard-operator", "patch", "functionapps", False),
 }
 
 
@@ -84,3 +83,18 @@ def test_the_built_in_roles_cover_function_apps(module_namespace):
     assert not may(module_namespace, "edit", "patch", "functionapps/status")
     assert may(module_namespace, "view", "list", "functionplans")
     assert not may(module_namespace, "view", "create", "functionapps")
+
+
+def test_the_operator_annotates_an_app_but_changes_no_spec(cluster, namespace):
+    namespace.app(plan="absent")
+    user = f"system:serviceaccount:{cluster.system.name}:funcyard-operator"
+    path = f"/apis/funcyard.io/v1alpha1/namespaces/{namespace.name}/functionapps/app"
+
+    def patch(body):
+        options = {"content_type": "application/merge-patch+json"}
+        headers = {"Impersonate-User": user}
+        cluster.api.request("PATCH", path, body=body, header_params=headers, **options)
+
+    patch({"metadata": {"annotations": {"a": "b"}}})
+    with pytest.raises(DynamicApiError, match="may not change"):
+        patch({"spec": {"settings": {"A": "1"}}})

@@ -75,3 +75,29 @@ metadata: {{- include "funcyard.metadata" $it | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: funcyard-operator}
 subjects:
   - {kind: ServiceAccount, name: funcyard-operator, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+---
+# A role cannot grant a patch of annotations alone, so this takes the spec out of it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: funcyard-operator
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [funcyard.io], apiVersions: ["*"], operations: [UPDATE], resources: [functionapps]}
+  matchConditions:
+    - name: by-the-operator
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:funcyard-operator"
+  validations:
+    - expression: object.metadata.generation == oldObject.metadata.generation
+      message: The operator may not change a FunctionApp's spec.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: funcyard-operator
+  labels: {{- include "funcyard.labels" $it | nindent 4 }}
+spec: {policyName: funcyard-operator, validationActions: [Deny]}
+{{- end }}
