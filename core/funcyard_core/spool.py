@@ -19,7 +19,8 @@ from funcyard_core.budget import ByteBudget, Claim
 LARGE_BYTES = 1 << 20  # a value up to this size stays in memory
 PIECE_BYTES = 1 << 20  # how much of a file is read or written at once
 
-directory = Path(tempfile.gettempdir())
+# Until `configure`. Not `gettempdir`, which fails on the operator's read-only file system.
+directory = Path("/tmp")
 budget = ByteBudget(256 << 20)
 
 
