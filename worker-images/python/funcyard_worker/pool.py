@@ -7,6 +7,7 @@ wake-ups instead of two a call, and yet no call waits for one that blocks.
 """
 
 import _thread
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -22,6 +23,15 @@ _start_thread, _new_lock = _thread.start_new_thread, _thread.allocate_lock
 
 def threads_are_patched() -> bool:
     return _thread.start_new_thread is not _start_thread
+
+
+def prepare_gevent() -> None:
+    """Make gevent import its event loop now, if the app has patched threads with it.
+
+    Threads that do so at the same moment deadlock: a patched import lock waits by using that loop.
+    """
+    if threads_are_patched() and (gevent := sys.modules.get("gevent")):
+        gevent.get_hub()
 
 
 class Pool:

@@ -15,7 +15,7 @@ from funcyard_worker.bodies import FIRST_PART_BYTES, WINDOW_BYTES, Download, Upl
 from funcyard_worker.call import Call, origin
 from funcyard_worker.function import Function, Results
 from funcyard_worker.outbox import Outbox
-from funcyard_worker.pool import Pool, threads_are_patched
+from funcyard_worker.pool import Pool, prepare_gevent, threads_are_patched
 
 Message = Sequence[Any]
 _CANCELLED = "The call was cancelled."
@@ -94,6 +94,7 @@ class Worker:
                     "The app patches threading, as gevent's patch_all does, which the host cannot "
                     "run under. Remove runtime.inProcess."
                 )
+            prepare_gevent()
         except BaseException as error:
             reason = error.reason if isinstance(error, errors.LoadError) else "ImportError"
             self._send(("loaded", [], errors.explain(error, directory), reason))
