@@ -8,14 +8,9 @@ from kubernetes.utils.quantity import parse_quantity
 
 from funcyard_core.controller.driver import Problem
 from funcyard_core.resources import FunctionPlanSpec, InstanceResources
+from funcyard_core.skus import sku_of
 from funcyard_operator.api import Json
 
-_SKU_LIMITS = {
-    "EP1": {"cpu": "1", "memory": "3584Mi"},
-    "EP2": {"cpu": "2", "memory": "7Gi"},
-    "EP3": {"cpu": "4", "memory": "14Gi"},
-}
-_CONSUMPTION_LIMITS = {"cpu": "1", "memory": "1536Mi"}
 _CONTAINER_REQUESTS = {"cpu": Decimal("0.025"), "memory": Decimal(64 << 20)}
 _DIVISIBLE = ("cpu", "memory", "ephemeral-storage")
 
@@ -35,7 +30,8 @@ def sizes(plan: FunctionPlanSpec, workers: int) -> Sizes:
     which runs out ends alone.
     """
     asked = plan.resources or InstanceResources()
-    base = _CONSUMPTION_LIMITS if plan.tier == "Consumption" else _SKU_LIMITS[plan.sku]
+    sku = sku_of(plan)
+    base = {"cpu": str(sku.cores), "memory": f"{sku.memory_mib}Mi"}
     limits = _parse({**base, **asked.limits}, "limits")
     requests = {
         name: min(amount * (workers + 1), limits[name])
