@@ -207,4 +207,5 @@ def test_a_worker_that_cannot_be_started_is_tried_again(start_app):
         run.get("/api/exit")
         run.wait_for_log("could not be started")
         (slot / "start").rmdir()
-        assert run.get("/api/pid").status == 200
+        # After four tries in a row, requests get 503 until one succeeds.
+        run.wait(lambda: run.get("/api/pid").status == 200, "the worker to come back")
