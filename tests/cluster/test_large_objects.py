@@ -38,7 +38,13 @@ def test_unused_config_maps_and_secrets_are_not_read(cluster, namespace):
 
     def rolls_out(version):
         namespace.apply(resource("ConfigMap", "used", data={"VERSION": version}))
-        wait(lambda: app.wait_ready().get("/api/work").json()["version"] == version, "a rollout")
+
+        def serves():
+            # A FrontEnd learns of a new app only once it has found the new leader.
+            reply = app.wait_ready().get("/api/work")
+            return reply.status != 404 and reply.json()["version"] == version
+
+        wait(serves, "a rollout")
 
     restart_operators(cluster)
     namespace.apply(resource("ConfigMap", "used"))
