@@ -26,12 +26,14 @@ class _Listener:
         self.stopping = triggers.stopping
         self._triggers = triggers
         self._function = function
+        # Its own round's: a listener that is still finishing must not speak for its successor.
+        self._errors = triggers.errors
 
     async def run(self, event: Event) -> bool:
         return await DeliveredCall(self._triggers.runtime, self._function, event).run()
 
     def report(self, error: str) -> None:
-        errors, name = self._triggers.errors, self._function.name
+        errors, name = self._errors, self._function.name
         if error == errors.get(name, ""):
             return
         fields = {"fields": {"function": name}}
@@ -68,7 +70,7 @@ class Triggers:
     def listen(self) -> None:
         if not self.stopping.is_set() or self.runtime.draining.is_set():
             return
-        self.stopping = asyncio.Event()
+        self.stopping, self.errors = asyncio.Event(), {}
         for function in self._functions.values():
             if function.trigger is not None and not function.error:
                 self._track(spawn(self._listen(function.trigger, _Listener(self, function))))
