@@ -13,6 +13,7 @@ DEBUG, INFORMATION, WARNING, ERROR = 1, 2, 3, 4
 MAX_MESSAGE_CHARS = 64_000
 # A write for each line would cost more than a whole call, and wake the log's reader as often.
 _FLUSH_S = 0.02
+_FLUSH_CHARS = 1 << 20  # sooner in a flood, since the bound on unread output counts whole writes
 
 
 class _Line(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
@@ -32,6 +33,7 @@ class FunctionLogs:
         self._instance = instance
         self._prefix = invocation_prefix
         self._lines: list[_Line] = []
+        self._chars = 0
         self._encoder = msgspec.json.Encoder()
         self._millisecond = 0
         self._time = ""
@@ -60,8 +62,11 @@ class FunctionLogs:
                 invocation,
             )
         )
+        self._chars += len(message)
+        if self._chars > _FLUSH_CHARS:
+            self.flush()
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
+        lines, self._lines, self._chars = self._lines, [], 0
         if lines:
             stdout.write(self._encoder.encode_lines(lines))

@@ -169,7 +169,8 @@ class LocalRun:
         with self.process.stdout as output:
             for line in output:
                 print(line[:2000].rstrip())
-                self.logs.append(json.loads(line) if line[:1] == "{" else {"message": line})
+                whole = line[:1] == "{" and line[-1] == "\n"  # a kill can cut the last one short
+                self.logs.append(json.loads(line) if whole else {"message": line})
 
     @contextlib.contextmanager
     def _stopped_on_failure(self):
