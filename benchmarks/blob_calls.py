@@ -18,8 +18,8 @@ from typing import Any
 import uvloop
 from azure.storage.blob import BlobServiceClient
 
-from funcyard_core.controller.watching import POLL_S
-from funcyard_core.sources.storage import blob_scan
+from funcyard_bindings.storage import blob_scan
+from funcyard_controller.watching import POLL_S
 from tests.support import sources
 from tests.support.azurite import Azurite
 from tests.support.storage_calls import kind_of, tap
@@ -50,7 +50,7 @@ async def count(azurite: Azurite, size: str, state: str, seconds: float) -> str:
         calls[kind_of(method, url)] += 1
 
     async with contextlib.aclosing(host), contextlib.aclosing(controller):
-        listening, trigger = host.listen(binding), controller.trigger(binding)
+        listening, trigger = host.listen(binding), controller.monitor(binding)
         await sources.until(lambda: len(listening.events) == SIZES[size] // SHRINK, 600)
         await asyncio.sleep(SETTLE_S)
         if state == "asleep":

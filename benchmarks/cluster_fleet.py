@@ -19,7 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.cluster_site import DROWSY, HEADERS, Site, small_app, wait_for_placeholders
 from benchmarks.load import Request, Sample, flat_out
 from benchmarks.servers import Server
-from funcyard_core import keys, revisions
+from funcyard_controller import stored_revisions
+from funcyard_core import keys
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator.cluster import RELIST_S
 from tests.support.cluster import App, name_of, wait
@@ -81,7 +82,9 @@ class Fleet:
 
     def _backup(self, name: str) -> tuple[Any, Any, bytes]:
         get = self.namespace.get
-        packed = get("Secret", revisions.secret_name(name))["data"][revisions.SECRET_KEY]
+        packed = get("Secret", stored_revisions.secret_name(name))["data"][
+            stored_revisions.SECRET_KEY
+        ]
         stored_keys = get("Secret", keys.secret_name(name))["data"]
         return get("FunctionApp", name)["spec"], stored_keys, base64.b64decode(packed)
 
@@ -92,10 +95,15 @@ class Fleet:
             spec = spec | {"settings": spec["settings"] | {"JOBS": queue}}
             text = gzip.decompress(packed).decode().replace(self._queue, queue)
             packed = gzip.compress(text.encode())
-        data = {revisions.SECRET_KEY: base64.b64encode(packed).decode()}
+        data = {stored_revisions.SECRET_KEY: base64.b64encode(packed).decode()}
         secrets = [
             resource("Secret", keys.secret_name(name), data=stored_keys),
-            resource("Secret", revisions.secret_name(name), data=data, type=revisions.SECRET_TYPE),
+            resource(
+                "Secret",
+                stored_revisions.secret_name(name),
+                data=data,
+                type=stored_revisions.SECRET_TYPE,
+            ),
         ]
         for secret in secrets:
             secret["metadata"]["labels"] = {APP_LABEL: name}

@@ -23,7 +23,7 @@ import psutil
 import uvloop
 
 from benchmarks.servers import APPS, Server
-from funcyard_core.controller.watching import POLL_S
+from funcyard_controller.watching import POLL_S
 from tests.support import sources
 from tests.support.azurite import Azurite
 from tests.support.brokers import RabbitMQ, Redis
@@ -179,7 +179,7 @@ async def watch_idle(name: str, kind: Kind, server: Any) -> None:
 
         async def watch() -> Any:
             app = sources.App(source.settings, instance="", check_address=lambda _: None)
-            trigger = (await exits.enter_async_context(contextlib.aclosing(app))).trigger(
+            trigger = (await exits.enter_async_context(contextlib.aclosing(app))).monitor(
                 source.trigger
             )
             await trigger.backlog()

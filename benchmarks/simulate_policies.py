@@ -8,7 +8,7 @@ import math
 from collections import deque
 from typing import Protocol
 
-from funcyard_core.scaling.demand import Load, Policy, Scaler
+from funcyard_controller.scaling.demand import Load, Policy, Scaler
 
 TARGET = 16
 

@@ -14,6 +14,7 @@ RUN sh /opt/install/install-image.sh --group host
 COPY --from=busybox /bin/busybox /opt/tools/busybox
 COPY worker-images/python/funcyard_worker /opt/funcyard/funcyard_worker
 COPY core/funcyard_core /opt/funcyard/funcyard_core
+COPY bindings/funcyard_bindings /opt/funcyard/funcyard_bindings
 COPY host-image/funcyard_host /opt/funcyard/funcyard_host
 RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_host.__main__"
 # Workers share the host's user and process namespace, so /proc would show them its memory and its

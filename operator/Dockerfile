@@ -7,6 +7,8 @@ RUN sh /opt/install/install-image.sh
 COPY pyproject.toml constraints.txt /opt/install/
 RUN sh /opt/install/install-image.sh --group operator
 COPY core/funcyard_core /opt/funcyard/funcyard_core
+COPY bindings/funcyard_bindings /opt/funcyard/funcyard_bindings
+COPY controller/funcyard_controller /opt/funcyard/funcyard_controller
 COPY operator/funcyard_operator /opt/funcyard/funcyard_operator
 RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_operator.__main__"
 USER 10001:10001

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
-from funcyard_core.budget import ByteBudget, Claim
+from funcyard_core.byte_budget import ByteBudget, Claim
 
 LARGE_BYTES = 1 << 20  # a value up to this size stays in memory
 PIECE_BYTES = 1 << 20  # how much of a file is read or written at once

@@ -16,7 +16,7 @@ from aiohttp.http import RawRequestMessage
 from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES
 from funcyard_frontend.app import App
 from funcyard_frontend.bodies import READ_AHEAD_BYTES
-from funcyard_frontend.express import ExpressConnection
+from funcyard_frontend.fast_path import ExpressConnection
 from funcyard_frontend.proxy import Proxy
 
 log = logging.getLogger("funcyard.frontend")

@@ -10,7 +10,7 @@ from funcyard_core.tracing import Tracing
 from funcyard_core.wire import link as wire
 from funcyard_frontend import bodies
 from funcyard_frontend.exchange import Exchange
-from funcyard_frontend.express import ExpressConnection
+from funcyard_frontend.fast_path import ExpressConnection
 from funcyard_frontend.headers import RequestHeaders, response_headers
 from funcyard_frontend.link import Link
 from funcyard_frontend.refusal import Refusal, client_gone

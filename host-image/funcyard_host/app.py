@@ -11,11 +11,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from funcyard_bindings.contract import BindingContext, WorkloadIdentity
+from funcyard_bindings.registry import Extensions
 from funcyard_core.config import Settings
 from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage
 from funcyard_core.redaction import redact
-from funcyard_core.sources.base import SourceContext, WorkloadIdentity
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.control import AppInfo, Assign, clip_errors
@@ -29,6 +30,7 @@ from funcyard_host.host_json import HostJson, read_host_json
 from funcyard_host.http.admin import AdminApi, ChangeKey
 from funcyard_host.http.dispatch import Dispatcher
 from funcyard_host.http.responses import check_head
+from funcyard_host.http.webhooks import Webhooks
 from funcyard_host.logs import ERROR, FunctionLogs
 from funcyard_host.metadata import check_functions, read_function_folders
 from funcyard_host.options import Options
@@ -51,7 +53,8 @@ class LoadFailed(Exception):
 class App:
     runtime: Runtime
     functions: list[Function]
-    sources: SourceContext
+    extensions: Extensions
+    webhooks: Webhooks
     triggers: Triggers
     dispatcher: Dispatcher
     admin: AdminApi
@@ -65,7 +68,11 @@ class App:
             replace(f, error=errors[f.name], may_recover=f.name in self.unloaded) if f.error else f
             for f in functions
         ]
-        return AppInfo(functions=functions, extensions=dict(self.sources.extensions))
+        return AppInfo(
+            functions=functions,
+            extensions=dict(self.extensions.context.extensions),
+            system_keys=self.webhooks.system_keys,
+        )
 
     def stop_unloaded_functions(self) -> dict[str, str]:
         """Stop the functions that a restarted worker could not load, and return their errors.
@@ -135,13 +142,15 @@ async def load_app(
     if loaded.error:
         raise LoadFailed(loaded.reason or "ImportError", loaded.error)
 
-    sources = SourceContext(
-        key, options.instance, settings, host.extensions, options.cores, _workload_identity
+    extensions = Extensions(
+        BindingContext(
+            key, options.instance, settings, host.extensions, options.cores, _workload_identity
+        )
     )
     errors = {f.name: f.error for f in loaded.functions if f.error} | _worker_errors(pool)
     declared = [replace(f, error=errors.get(f.name, "")) for f in loaded.functions]
     declared += [function for function in folders if function.error]
-    functions = _open_functions(declared, sources, host, assign)
+    functions = _open_functions(declared, extensions, host, assign)
     # An error that the host found, such as an unsupported binding, comes with every load.
     unloaded = {f.name for f in functions if f.spec.error == errors.get(f.name)}
     by_name.update((function.name, function) for function in functions)
@@ -149,8 +158,13 @@ async def load_app(
     triggers = Triggers(runtime, functions, changed)
     drain_mode = DrainMode(functions, triggers)
     admin = AdminApi(key, options.instance, functions, triggers, change_key, drain_mode)
-    dispatcher = Dispatcher(runtime, functions, host, assign, admin.handle, options.memory_bytes)
-    return App(runtime, functions, sources, triggers, dispatcher, admin, drain_mode, unloaded)
+    webhooks = Webhooks(runtime, functions, extensions)
+    dispatcher = Dispatcher(
+        runtime, functions, host, assign, admin.handle, webhooks, options.memory_bytes
+    )
+    return App(
+        runtime, functions, extensions, webhooks, triggers, dispatcher, admin, drain_mode, unloaded
+    )
 
 
 def _worker_errors(pool: Pool) -> dict[str, str]:
@@ -163,7 +177,7 @@ def _log_broken(function: Function) -> None:
 
 
 def _open_functions(
-    declared: list[wire.FunctionMetadata], sources: SourceContext, host: HostJson, assign: Assign
+    declared: list[wire.FunctionMetadata], extensions: Extensions, host: HostJson, assign: Assign
 ) -> list[Function]:
     if not declared:
         raise LoadFailed(
@@ -171,8 +185,8 @@ def _open_functions(
             "The app has no functions. Its top folder needs the code that registers them, such "
             "as function_app.py, or a folder with a function.json for each.",
         )
-    specs = check_functions(declared, sources.settings, host)
-    functions = [Function(spec, sources, host) for spec in specs]
+    specs = check_functions(declared, extensions.context.settings, host)
+    functions = [Function(spec, extensions, host) for spec in specs]
     broken = [function for function in functions if function.error and not function.spec.disabled]
     for function in broken:
         _log_broken(function)

@@ -5,7 +5,8 @@ from collections.abc import Hashable
 from time import monotonic
 from typing import Any
 
-from funcyard_core.sources.base import Event
+from funcyard_bindings.contract import Event, Outcome, Status
+from funcyard_core.redaction import redact
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_host import expressions
@@ -22,14 +23,13 @@ class EventCall(Call):
 
     def __init__(self, runtime: Runtime, function: Function, event: Event) -> None:
         super().__init__(runtime, function)
-        self._done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._event = event
         self._trace: dict[str, str] = {}
         if function.spec.kind == TIMER:
             self.success_level = INFORMATION
 
-    async def run(self) -> bool:
-        """Whether the function and its outputs succeeded."""
+    async def run(self) -> Outcome:
         self.begin()
         return await self._done
 
@@ -49,14 +49,14 @@ class EventCall(Call):
 
     def succeeded(self, result: wire.Result, outputs: dict[str, Value], body: bytes) -> None:
         self.account()
-        self._finish(True)
+        self._finish(Outcome(Status.SUCCEEDED, outputs.get(wire.RETURN)))
 
     def failed(self, error: str, *, ours: bool) -> None:
-        self._finish(False)
+        self._finish(Outcome(Status.FAILED, error=redact(error)))
 
-    def _finish(self, success: bool) -> None:
+    def _finish(self, outcome: Outcome) -> None:
         if not self._done.done():
-            self._done.set_result(success)
+            self._done.set_result(outcome)
 
 
 class DeliveredCall(EventCall, Repeatable):

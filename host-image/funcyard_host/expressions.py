@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from funcyard_bindings.payloads import lenient_json
 from funcyard_core.errors import AppConfigError
-from funcyard_core.sources.payloads import lenient_json
 from funcyard_core.values import Value
 
 _EXPRESSION = re.compile(r"\{\{|\}\}|\{([A-Za-z_$][\w.$-]*)(?::([^{}]*))?\}")

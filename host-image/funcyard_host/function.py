@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from funcyard_bindings import registry
+from funcyard_bindings.contract import Input, Output, Trigger
 from funcyard_core.errors import AppConfigError
 from funcyard_core.redaction import redact
-from funcyard_core.sources import registry
-from funcyard_core.sources.base import Input, Output, SourceContext, Trigger
 from funcyard_core.wire.control import LATENCY_BUCKETS_S, FunctionInfo, FunctionStats
 from funcyard_host.expressions import has_expression
 from funcyard_host.host_json import HostJson
@@ -13,7 +13,7 @@ from funcyard_host.metadata import HTTP, TIMER, WARMUP, FunctionSpec
 
 
 class Function:
-    def __init__(self, spec: FunctionSpec, context: SourceContext, host: HostJson) -> None:
+    def __init__(self, spec: FunctionSpec, extensions: registry.Extensions, host: HostJson) -> None:
         self.spec = spec
         self.name = spec.name
         self.error = spec.error
@@ -35,19 +35,19 @@ class Function:
         self.errors = 0
         self.duration_s = 0.0
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
-        self.open_trigger = partial(registry.open_trigger, spec.name, spec.trigger, context)
+        self.open_trigger = partial(extensions.trigger, spec.name, spec.trigger)
         redact.add_document(spec.declared_bindings)
         if not self.error:
             try:
-                self._open(context)
+                self._open(extensions)
             except AppConfigError as error:
                 self.error = str(error)
         self.error = redact(self.error)
 
-    def _open(self, context: SourceContext) -> None:
+    def _open(self, extensions: registry.Extensions) -> None:
         spec = self.spec
-        self.inputs = {b["name"]: registry.open_input(b, context) for b in spec.inputs}
-        self.outputs = {b["name"]: registry.open_output(b, context) for b in spec.outputs}
+        self.inputs = {b["name"]: extensions.input(b) for b in spec.inputs}
+        self.outputs = {b["name"]: extensions.output(b) for b in spec.outputs}
         if spec.kind not in (HTTP, TIMER, WARMUP) and not spec.disabled:
             self.trigger = self.open_trigger()
 
@@ -59,6 +59,7 @@ class Function:
             route=redact(route.text) if route else "",
             methods=sorted(route.methods) if route else [],
             auth_level=route.auth_level if route else "",
+            by_webhook=registry.is_webhook_trigger(spec.kind),
             disabled=spec.disabled,
             error="" if spec.disabled else self.error,
         )

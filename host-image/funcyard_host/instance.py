@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from funcyard_bindings import registry
 from funcyard_core.redaction import redact
 from funcyard_core.service import log_fields, spawn, tune_process
-from funcyard_core.sources import registry
 from funcyard_core.tracing import start_tracing
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
@@ -146,7 +146,7 @@ class Instance:
         for function in app.functions:
             if function.trigger is not None:
                 await function.trigger.aclose()
-        await registry.close_shared(app.sources)
+        await app.extensions.aclose()
 
     async def _until_idle(self, app: App) -> None:
         # A FrontEnd closes its link once it has every answer, so none can be in transit.

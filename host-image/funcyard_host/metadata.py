@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from funcyard_bindings import registry
 from funcyard_core.config import Settings, is_true, lower_keys, read_json
 from funcyard_core.errors import AppConfigError
-from funcyard_core.sources import registry
 from funcyard_core.wire.worker import FunctionMetadata
 from funcyard_host.host_json import HostJson
 from funcyard_host.http.template import Segment, parse_template

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from funcyard_bindings.contract import Expand
 from funcyard_core import spool
-from funcyard_core.budget import ByteBudget, Claim
+from funcyard_core.byte_budget import ByteBudget, Claim
 from funcyard_core.errors import AppConfigError, SourceUnavailable
-from funcyard_core.sources.base import Expand
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_host.function import Function

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from funcyard_bindings.contract import Event, Invoker, Outcome, Trigger
 from funcyard_core.service import spawn
-from funcyard_core.sources.base import Event, Trigger
 from funcyard_core.values import Value
 from funcyard_core.wire.control import Tick, TickState
 from funcyard_host.calls import Runtime
@@ -21,15 +21,18 @@ log = logging.getLogger("funcyard.host")
 _RELISTEN_S = 5
 
 
-class _Listener:
+class _ListenerInvoker:
+    """The Invoker of a trigger that listens to a queue or the like."""
+
     def __init__(self, triggers: "Triggers", function: Function) -> None:
+        self.function = function.name
         self.stopping = triggers.stopping
         self._triggers = triggers
         self._function = function
         # Its own round's: a listener that is still finishing must not speak for its successor.
         self._errors = triggers.errors
 
-    async def run(self, event: Event) -> bool:
+    async def run(self, event: Event) -> Outcome:
         return await DeliveredCall(self._triggers.runtime, self._function, event).run()
 
     def report(self, error: str) -> None:
@@ -73,7 +76,7 @@ class Triggers:
         self.stopping, self.errors = asyncio.Event(), {}
         for function in self._functions.values():
             if function.trigger is not None and not function.error:
-                self._track(spawn(self._listen(function.trigger, _Listener(self, function))))
+                self._track(spawn(self._listen(function.trigger, _ListenerInvoker(self, function))))
         self.paused = False
         self.changed()
 
@@ -110,12 +113,12 @@ class Triggers:
         task.add_done_callback(self.tasks.discard)
         return task
 
-    async def _listen(self, trigger: Trigger, listener: _Listener) -> None:
-        while not listener.stopping.is_set():
+    async def _listen(self, trigger: Trigger, invoker: Invoker) -> None:
+        while not invoker.stopping.is_set():
             try:
-                await trigger.listen(listener)
+                await trigger.listen(invoker)
             except Exception as error:
                 # A fault of ours must not leave a queue unread behind a healthy status.
-                listener.report(f"Its listener failed with {type(error).__name__}.")
+                invoker.report(f"Its listener failed with {type(error).__name__}.")
                 log.debug("The listener's failure", exc_info=error)
                 await asyncio.sleep(_RELISTEN_S)

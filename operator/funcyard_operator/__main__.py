@@ -15,8 +15,8 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.config.incluster_config import load_incluster_config
 from prometheus_client import REGISTRY, Gauge
 
-from funcyard_core.controller.controller import Controller
-from funcyard_core.controller.options import Options
+from funcyard_controller.controller import Controller
+from funcyard_controller.options import Options
 from funcyard_core.resources import SNAPSHOT_PORT
 from funcyard_core.server_header import hide_server_software
 from funcyard_core.service import configure_logging, serve_diagnostics, stop_signal

@@ -7,8 +7,9 @@ made from its spec, and a new app of the same name must not serve them.
 import base64
 from collections.abc import Callable, Mapping, Sequence
 
-from funcyard_core import keys, revisions
-from funcyard_core.controller.driver import App, Problem, Revision
+from funcyard_controller import stored_revisions
+from funcyard_controller.driver import App, Problem, Revision
+from funcyard_core import keys
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator.api import SECRETS, Api, ApiError, Json, owned_by
 from funcyard_operator.apps import (
@@ -50,14 +51,16 @@ class AppSecrets:
     async def save_revisions(self, app: App, stored: Sequence[Revision]) -> None:
         def edit(secret: Entries | None) -> dict[str, bytes]:
             check_revisions_secret(app, secret)
-            return {revisions.SECRET_KEY: revisions.encode(stored)}
+            return {stored_revisions.SECRET_KEY: stored_revisions.encode(stored)}
 
-        await self._update(app, revisions.secret_name(app.name), revisions.SECRET_TYPE, edit)
+        await self._update(
+            app, stored_revisions.secret_name(app.name), stored_revisions.SECRET_TYPE, edit
+        )
 
     async def adopt_revisions(self, app: App) -> None:
-        name = revisions.secret_name(app.name)
+        name = stored_revisions.secret_name(app.name)
         body = await self._api.get(SECRETS, app.namespace, name)
-        if body and body["type"] == revisions.SECRET_TYPE and not owner_uid(body):
+        if body and body["type"] == stored_revisions.SECRET_TYPE and not owner_uid(body):
             await self._api.request("PUT", SECRETS, app.namespace, name, body=_owned(body, app))
 
     async def _update(
@@ -67,7 +70,7 @@ class AppSecrets:
             body = await self._api.get(SECRETS, app.namespace, name)
             secret = Entries.of(SECRETS, body) if body else None
             data = edit(secret)
-            must_own = type_ == revisions.SECRET_TYPE and (
+            must_own = type_ == stored_revisions.SECRET_TYPE and (
                 not secret or secret.owner_uid != app.uid
             )
             if body is None or secret is None or secret.data != data or must_own:

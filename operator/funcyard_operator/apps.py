@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from pydantic import ValidationError
 
-from funcyard_core import keys, revisions
-from funcyard_core.controller.driver import App, Plan, Problem, Revision
+from funcyard_controller import stored_revisions
+from funcyard_controller.driver import App, Plan, Problem, Revision
+from funcyard_core import keys
 from funcyard_core.resources import (
     NO_PACKAGE,
     FunctionAppSpec,
@@ -116,7 +117,7 @@ def keys_ref(app: App) -> Ref:
 
 
 def revisions_ref(app: App) -> Ref:
-    return Ref(SECRETS, f"{app.namespace}/{revisions.secret_name(app.name)}")
+    return Ref(SECRETS, f"{app.namespace}/{stored_revisions.secret_name(app.name)}")
 
 
 def settings_refs(app: App) -> Iterator[Ref]:
@@ -166,19 +167,20 @@ def stored_keys(secret: Entries | None) -> dict[str, str]:
 
 
 def check_revisions_secret(app: App, secret: Entries | None) -> None:
-    if secret is not None and secret.type != revisions.SECRET_TYPE:
+    if secret is not None and secret.type != stored_revisions.SECRET_TYPE:
         raise Problem(
             "SecretConflict",
-            f"funcyard keeps the app's revisions in the Secret {revisions.secret_name(app.name)}, "
+            "funcyard keeps the app's revisions in the Secret "
+            f"{stored_revisions.secret_name(app.name)}, "
             "but one of that name exists that it did not make. Rename that Secret or the app.",
         )
 
 
 def _stored_revisions(app: App, secret: Entries | None) -> list[Revision]:
-    if secret is None or secret.outlived(app) or secret.type != revisions.SECRET_TYPE:
+    if secret is None or secret.outlived(app) or secret.type != stored_revisions.SECRET_TYPE:
         return []
     try:
-        return revisions.decode(secret.data.get(revisions.SECRET_KEY, b""))
+        return stored_revisions.decode(secret.data.get(stored_revisions.SECRET_KEY, b""))
     except ValueError:
         return []  # the spec then makes a new first revision
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from funcyard_core.controller.driver import App, Fleet, Plan
+from funcyard_controller.driver import App, Fleet, Plan
 from funcyard_core.imported import SETTINGS_LABEL
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator import apps, imported, restoring

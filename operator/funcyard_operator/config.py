@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from funcyard_core.controller.driver import Problem, Shape
+from funcyard_controller.driver import Problem, Shape
 
 CONTROL_PORT = 7000
 METRICS_PORT = 9090

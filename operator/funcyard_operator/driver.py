@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from funcyard_core.controller.driver import App, Caller, Instance, Plan, Problem, Revision, Shape
+from funcyard_bindings.contract import WorkloadIdentity
+from funcyard_controller.driver import App, Caller, Instance, Plan, Problem, Revision, Shape
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
-from funcyard_core.sources.base import WorkloadIdentity
 from funcyard_operator.addresses import check_address
 from funcyard_operator.api import APPS, PLANS, PODS, Api, ApiError, Json, Kind
 from funcyard_operator.cluster import Cluster

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 
-from funcyard_core.controller.driver import App
+from funcyard_controller.driver import App
 from funcyard_core.redaction import redact
 from funcyard_core.resources import API_VERSION
 from funcyard_operator.api import EVENTS, Api, ApiError, Json, now

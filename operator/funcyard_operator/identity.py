@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from funcyard_core.controller.driver import Caller
+from funcyard_bindings.contract import WorkloadIdentity
+from funcyard_controller.driver import Caller
 from funcyard_core.errors import SourceUnavailable
-from funcyard_core.sources.base import WorkloadIdentity
 from funcyard_operator.api import SERVICE_ACCOUNTS, TOKEN_REVIEWS, Api, ApiError, Json
 from funcyard_operator.config import FRONTEND_ACCOUNT, TOKEN_AUDIENCE, Config
 from funcyard_operator.pod_options import OUR_PREFIX

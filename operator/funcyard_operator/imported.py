@@ -16,14 +16,15 @@ import math
 import time
 from dataclasses import replace
 
-from funcyard_core import keys, revisions
+from funcyard_controller import stored_revisions
+from funcyard_core import keys
 from funcyard_core.imported import REPLACEABLE_ANNOTATION, SETTINGS_LABEL
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator.api import RETRY_S, SECRETS, Api, ApiError, Json, Kind, key_of
 from funcyard_operator.apps import owner_uid
 from funcyard_operator.changes import changes
 
-KEYS = replace(SECRETS, labels=APP_LABEL, fields=f"type!={revisions.SECRET_TYPE}")
+KEYS = replace(SECRETS, labels=APP_LABEL, fields=f"type!={stored_revisions.SECRET_TYPE}")
 SETTINGS = replace(SECRETS, labels=SETTINGS_LABEL)
 ATTEMPTS = 5
 RELIST_AFTER_FAILURE_S = 60

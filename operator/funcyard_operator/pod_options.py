@@ -6,7 +6,7 @@ The operator makes pods with its own rights, so it refuses what would lend them 
 import re
 from collections.abc import Iterator
 
-from funcyard_core.controller.driver import Problem
+from funcyard_controller.driver import Problem
 from funcyard_core.resources import PodOptions
 from funcyard_operator.api import CONFIG_MAPS, SECRETS, Json, Kind
 from funcyard_operator.config import TOKEN_AUDIENCE

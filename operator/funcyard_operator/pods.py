@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from funcyard_core.controller.driver import Instance, Shape
+from funcyard_controller.driver import Instance, Shape
 from funcyard_core.resources import APP_LABEL, GROUP, PLAN_LABEL, REVISION_LABEL
 from funcyard_operator.api import MANAGER_LABEL, Json, owned_by
 from funcyard_operator.config import METRICS_PORT, TOKEN_AUDIENCE, Config

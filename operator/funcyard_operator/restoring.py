@@ -10,8 +10,9 @@ A restored Secret of revisions has no owner. It is given to the app, so that it 
 import asyncio
 import logging
 
-from funcyard_core import keys, revisions
-from funcyard_core.controller.driver import App, Problem
+from funcyard_controller import stored_revisions
+from funcyard_controller.driver import App, Problem
+from funcyard_core import keys
 from funcyard_core.resources import GROUP
 from funcyard_operator.api import APPS, RETRY_S, Api, ApiError, Json
 from funcyard_operator.app_secrets import AppSecrets
@@ -32,7 +33,9 @@ def own_mark(app: App) -> str:
 
 def needs_marking(app: App, mark: str, stored: Entries | None) -> bool:
     """For an app that has keys. `stored` is its Secret of revisions."""
-    unowned = stored is not None and stored.type == revisions.SECRET_TYPE and not stored.owner_uid
+    unowned = (
+        stored is not None and stored.type == stored_revisions.SECRET_TYPE and not stored.owner_uid
+    )
     return unowned or mark != own_mark(app)
 
 

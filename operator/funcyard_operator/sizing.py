@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from kubernetes.utils.quantity import parse_quantity
 
-from funcyard_core.controller.driver import Problem
+from funcyard_controller.driver import Problem
 from funcyard_core.resources import FunctionPlanSpec, InstanceResources
 from funcyard_core.skus import sku_of
 from funcyard_operator.api import Json

@@ -16,7 +16,7 @@ from funcyard_core.server_header import hide_server_software
 from funcyard_core.service import configure_logging, serve_diagnostics, spawn, stop_signal
 from funcyard_packages.cluster import ApiServer, Cluster, ClusterUnavailable
 from funcyard_packages.server import Server
-from funcyard_packages.shelf import DAY_S, Shelf, open_storage
+from funcyard_packages.storage import DAY_S, PackageStorage, open_storage
 
 logger = logging.getLogger("funcyard.packages")
 
@@ -28,7 +28,7 @@ STORED = Gauge("funcyard_packages_stored_bytes", "Size of all packages at the la
 COLLECTED = Counter("funcyard_packages_collected", "Packages deleted because no app needs them")
 
 
-async def collect_forever(shelf: Shelf, cluster: Cluster) -> None:
+async def collect_forever(shelf: PackageStorage, cluster: Cluster) -> None:
     while True:
         try:
             deleted, size = await shelf.collect(cluster, time.time())
@@ -51,7 +51,7 @@ async def main() -> None:
     except (StorageError, OSError, ValueError) as error:
         logger.critical("The storage cannot be written. Check the chart's `packages`: %s", error)
         raise SystemExit(1) from None
-    shelf = Shelf(storage, keep_s=float(os.environ["FUNCYARD_KEEP_DAYS"]) * DAY_S)
+    shelf = PackageStorage(storage, keep_s=float(os.environ["FUNCYARD_KEEP_DAYS"]) * DAY_S)
     quota_bytes = int(float(os.environ["FUNCYARD_NAMESPACE_QUOTA_GIB"]) * 2**30)
     # Idle connections stay, since a new TLS handshake would lengthen a cold start.
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(keepalive_timeout=80)) as http:

@@ -17,7 +17,7 @@ from prometheus_client import Counter, Histogram
 from funcyard_core.package import MAX_ZIP_BYTES, BadPackage, check_zip
 from funcyard_packages import ticket
 from funcyard_packages.cluster import Cluster, ClusterUnavailable
-from funcyard_packages.shelf import Address, Shelf
+from funcyard_packages.storage import Address, PackageStorage
 
 logger = logging.getLogger("funcyard.packages")
 
@@ -39,7 +39,7 @@ DURATION = Histogram(
 
 class Server:
     def __init__(
-        self, shelf: Shelf, cluster: Cluster, quota_bytes: int, adoption_wait_s: float = 10
+        self, shelf: PackageStorage, cluster: Cluster, quota_bytes: int, adoption_wait_s: float = 10
     ) -> None:
         self._shelf = shelf
         self._cluster = cluster

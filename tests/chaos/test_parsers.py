@@ -23,6 +23,10 @@ from hypothesis import assume, example, settings
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
+from funcyard_bindings import registry
+from funcyard_bindings.contract import BindingContext
+from funcyard_bindings.storage.account import find_account
+from funcyard_bindings.storage.blob_pattern import BlobPattern
 from funcyard_cli.local.folder import read_local_settings
 from funcyard_cli.local.yaml_file import read_yaml
 from funcyard_core.config import Settings, integer, read_json, timespan_s
@@ -30,10 +34,6 @@ from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage, unpack_zip, write_files
 from funcyard_core.redaction import Redactor
 from funcyard_core.schedule import parse_schedule
-from funcyard_core.sources import registry
-from funcyard_core.sources.base import SourceContext
-from funcyard_core.sources.storage.account import find_account
-from funcyard_core.sources.storage.blob_pattern import BlobPattern
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_host.expressions import expand
 from funcyard_host.host_json import read_host_json
@@ -356,7 +356,8 @@ def test_a_broker_connection_is_never_quoted(text, kind):
 
     async def said():
         try:
-            registry.open_trigger("f", binding, SourceContext("a/b", "", Settings({"B": text}), {}))
+            context = BindingContext("a/b", "", Settings({"B": text}), {})
+            registry.Extensions(context).trigger("f", binding)
         except AppConfigError as error:
             return str(error)
         return ""

@@ -4,7 +4,7 @@ import logging
 import looptime
 import pytest
 
-from funcyard_core.controller import watching
+from funcyard_controller import watching
 from tests.controller.world import World
 
 
@@ -29,7 +29,9 @@ async def world(virtual_time, seed, monkeypatch, caplog):
 
     world = World(seed)
     monkeypatch.setattr(watching, "_preload", preloaded)
-    monkeypatch.setattr(watching.registry, "open_trigger", world.open_trigger)
+    monkeypatch.setattr(
+        watching.registry.Extensions, "monitor", lambda *given: world.open_monitor(*given)
+    )
     world.plan()
     world.start()
     yield world

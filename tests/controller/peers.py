@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from funcyard_core.controller.gate import Connection
+from funcyard_controller.control_server import Connection
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
 from funcyard_core.wire.control import AppInfo, FunctionInfo, TickState
@@ -56,7 +56,7 @@ class Pipe(asyncio.Transport):
 
 
 def dial(controller, channel, peer="10.0.0.1"):
-    near, far = Pipe(channel, "controller"), Pipe(Connection(controller.gate), peer)
+    near, far = Pipe(channel, "controller"), Pipe(Connection(controller.control_server), peer)
     near.other, far.other = far, near
     far.protocol.connection_made(far)
     channel.connection_made(near)

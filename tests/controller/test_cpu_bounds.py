@@ -8,10 +8,10 @@ import itertools
 import time
 from dataclasses import replace
 
-from funcyard_core.controller import budget
-from funcyard_core.controller.apps import AppState
-from funcyard_core.controller.hostnames import Hostnames
-from funcyard_core.controller.status import AppReporter
+from funcyard_controller import cpu_budget
+from funcyard_controller.apps import AppState
+from funcyard_controller.hostnames import Hostnames
+from funcyard_controller.status import AppReporter
 from funcyard_core.wire import control
 from tests.controller.peers import Host, queue, timer
 
@@ -78,8 +78,8 @@ async def test_costly_apps_get_a_share_and_a_cheap_one_wakes_beside_them(world, 
         host.send(control.HostReport(phase="ready", event_calls={"f": number}))
         await asyncio.sleep(0.02)
     assert request.status == 200
-    # Without a budget, these reports alone would take 6 s.
-    assert meter.total_s - before_s < 4 * (len(costly) * 0.03 + budget.SHARE) + 1
+    # Without a cpu_budget, these reports alone would take 6 s.
+    assert meter.total_s - before_s < 4 * (len(costly) * 0.03 + cpu_budget.SHARE) + 1
 
 
 async def test_sources_that_are_costly_to_read_get_a_share(world):
@@ -95,8 +95,8 @@ async def test_sources_that_are_costly_to_read_get_a_share(world):
     await world.restart()
     world.app(functions=[queue(f"q{number}") for number in range(30)])
     await asyncio.sleep(20)
-    assert 1 < meter.total_s < 20 * budget.SHARE + 2 * budget.BURST_S
-    assert meter.longest_turn_s < 2 * budget.BURST_S
+    assert 1 < meter.total_s < 20 * cpu_budget.SHARE + 2 * cpu_budget.BURST_S
+    assert meter.longest_turn_s < 2 * cpu_budget.BURST_S
 
 
 async def test_a_stored_revision_is_held_to_the_limits_of_a_report(world):

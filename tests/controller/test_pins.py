@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from funcyard_core import revisions
+from funcyard_controller import stored_revisions
 from tests.controller.peers import http, queue
 
 URL = {"url": "https://example.com/app.zip"}
@@ -93,9 +93,9 @@ async def test_a_revision_stored_without_a_pin_keeps_its_id_and_gains_one(world)
     app = world.app(package=URL, scale={"idle_seconds": 5})
     await world.asleep()
     await world.stop()
-    [stored] = json.loads(gzip.decompress(revisions.encode(world.apps[app].revisions)))
+    [stored] = json.loads(gzip.decompress(stored_revisions.encode(world.apps[app].revisions)))
     del stored["pin"]
-    unpinned = revisions.decode(gzip.compress(json.dumps([stored]).encode()))
+    unpinned = stored_revisions.decode(gzip.compress(json.dumps([stored]).encode()))
     world.apps[app] = replace(world.apps[app], revisions=unpinned)
     world.start()
     world.request(app)

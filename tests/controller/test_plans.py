@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from funcyard_core.controller.steering import Steering
+from funcyard_controller.app_scaler import AppScaler
 from tests.controller.peers import http, queue
 
 SLEEPY = {"idle_seconds": 10}
@@ -213,9 +213,9 @@ async def test_sleeping_apps_cost_no_writes_and_no_work_for_a_wake(world, monkey
     apps = [world.app(f"a{n}", [queue() if n < 10 else http()], scale=SLEEPY) for n in range(100)]
     await world.asleep(*apps)
     await asyncio.sleep(15)
-    assessed, assess = set(), Steering.assess
+    assessed, assess = set(), AppScaler.assess
     monkeypatch.setattr(
-        Steering, "assess", lambda self, load: assessed.add(self.state.key) or assess(self, load)
+        AppScaler, "assess", lambda self, load: assessed.add(self.state.key) or assess(self, load)
     )
     world.calls.clear()
     await asyncio.sleep(60)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from funcyard_core.controller.driver import Problem
+from funcyard_controller.driver import Problem
 from tests.controller.peers import http, queue
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from funcyard_core.controller import route_feed
+from funcyard_controller import route_feed
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
 from funcyard_frontend import routing

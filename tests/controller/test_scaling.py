@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from funcyard_core.controller.driver import Problem
-from funcyard_core.controller.options import Options
+from funcyard_controller.driver import Problem
+from funcyard_controller.options import Options
 from tests.controller.peers import http, queue
 
 

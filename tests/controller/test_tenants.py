@@ -7,9 +7,9 @@ import msgspec
 import pytest
 from prometheus_client import CollectorRegistry
 
-from funcyard_core.controller import gate, reports
-from funcyard_core.controller.options import Options
-from funcyard_core.controller.snapshot import Snapshot
+from funcyard_controller import control_server, reports
+from funcyard_controller.options import Options
+from funcyard_controller.snapshot import Snapshot
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
@@ -149,7 +149,7 @@ async def test_a_caller_that_oversteps_is_told_nothing_and_hung_up_on(world, ope
     world.app()
     await world.ready()
     channel = call(world, *OPENINGS[opening](world.of()[0].key))
-    await world.until(channel.closed.done, within_s=gate.HELLO_S + 0.2)
+    await world.until(channel.closed.done, within_s=control_server.HELLO_S + 0.2)
     await asyncio.sleep(1)
     assert (channel.heard, len(world.pods)) == ([], 1)
 
@@ -158,7 +158,10 @@ async def test_strangers_from_one_address_do_not_keep_others_out(world):
     crowd = [call(world) for _ in range(200)]
     frontend = call(world, control.FrontEndHello(token="frontend", name="f"), peer="10.0.0.7")
     await asyncio.sleep(0.1)
-    assert sum(not channel.closed.done() for channel in crowd) == gate.MAX_STRANGERS_PER_ADDRESS
+    assert (
+        sum(not channel.closed.done() for channel in crowd)
+        == control_server.MAX_STRANGERS_PER_ADDRESS
+    )
     assert frontend.heard[0]["complete"]
 
 

@@ -7,9 +7,10 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from funcyard_core.controller.controller import Controller
-from funcyard_core.controller.driver import App, Caller, Instance, Plan, Problem, Revision
-from funcyard_core.controller.options import Options
+from funcyard_bindings.contract import Reading
+from funcyard_controller.controller import Controller
+from funcyard_controller.driver import App, Caller, Instance, Plan, Problem, Revision
+from funcyard_controller.options import Options
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.resources import FunctionAppSpec, FunctionAppStatus, FunctionPlanSpec
 from tests.controller.peers import FrontEnd, Host, http
@@ -40,6 +41,9 @@ class Queue:
     state: str = "up"  # or down or hung, for the controller only
     open: int = 0
     counts_running = True
+
+    async def read(self):
+        return Reading(await self.backlog(), self.target, self.counts_running)
 
     async def backlog(self):
         if self.state == "hung":
@@ -108,8 +112,8 @@ class World:
         for frontend in self.frontends:
             frontend.dispatch()
 
-    def open_trigger(self, function, binding, context):
-        queue = self.queues[context.app, function]
+    def open_monitor(self, extensions, function, binding):
+        queue = self.queues[extensions.context.app, function]
         queue.open += 1
         return queue
 

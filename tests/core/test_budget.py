@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from funcyard_core.budget import ByteBudget
+from funcyard_core.byte_budget import ByteBudget
 
 
 async def ask(budget, size, beside=None):

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from funcyard_core.controller.driver import Revision
-from funcyard_core.controller.revisions import Release
+from funcyard_controller.driver import Revision
+from funcyard_controller.revisions import Release
 from funcyard_core.redaction import Redactor
 from funcyard_core.resources import FunctionAppSpec
 

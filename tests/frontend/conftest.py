@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
+from funcyard_bindings.contract import BindingContext
+from funcyard_bindings.registry import Extensions
 from funcyard_core.config import Settings
 from funcyard_core.wire.control import Endpoint, Route, Routes
 from funcyard_core.wire.link import Accepting
@@ -21,6 +23,7 @@ from funcyard_host.function import Function
 from funcyard_host.host_json import read_host_json
 from funcyard_host.http.dispatch import Dispatcher
 from funcyard_host.http.server import LinkServer
+from funcyard_host.http.webhooks import Webhooks
 from funcyard_host.metadata import check_functions
 
 
@@ -136,8 +139,10 @@ def dispatching(frontend, tmp_path):
         [spec] = check_functions([FunctionMetadata("f", [trigger])], settings, config)
         runtime = Runtime(worker, SimpleNamespace(write=lambda *_: None), None)
         assign = SimpleNamespace(enforce_keys=False, cors_origins=[], keys={}, settings={})
-        functions = [Function(spec, None, config)]
-        dispatcher = Dispatcher(runtime, functions, config, assign, None, memory_bytes)
+        extensions = Extensions(BindingContext("ns/a", "host", settings, {}))
+        functions = [Function(spec, extensions, config)]
+        webhooks = Webhooks(runtime, functions, extensions)
+        dispatcher = Dispatcher(runtime, functions, config, assign, None, webhooks, memory_bytes)
         app = frontend.route(host := await frontend.host())
         host.serve(dispatcher.handle, dispatcher.hang_up)
         await frontend.until(lambda: app.usable)

@@ -5,7 +5,7 @@ import pytest
 from funcyard_core.wire.link import Response
 from funcyard_core.wire.stream import Cancel, Chunk, End
 from funcyard_frontend import proxy
-from funcyard_frontend.express import ExpressConnection
+from funcyard_frontend.fast_path import ExpressConnection
 
 GET = b"GET / HTTP/1.1\r\nHost: app\r\n\r\n"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from funcyard_core.sources.payloads import items
+from funcyard_bindings.payloads import items
 from funcyard_core.values import Value
 from funcyard_host import expressions
 

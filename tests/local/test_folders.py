@@ -9,7 +9,7 @@ from funcyard_cli.local import code_files, workers
 from funcyard_cli.local.folder import detect_stack, read_local_settings
 from funcyard_cli.local.project import load_project
 from funcyard_cli.local.state import AppState
-from funcyard_core.controller.driver import Problem
+from funcyard_controller.driver import Problem
 from funcyard_core.errors import AppConfigError
 from funcyard_core.resources import Runtime
 from funcyard_host.channels.command import make_runnable

@@ -1,6 +1,6 @@
 import pytest
 
-from funcyard_core.controller.driver import Shape
+from funcyard_controller.driver import Shape
 from funcyard_core.resources import FunctionPlanSpec, PodOptions
 from funcyard_operator.config import Config, StackImages
 from funcyard_operator.pods import PodBuilder

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from funcyard_core import revisions
-from funcyard_core.controller.driver import Revision
+from funcyard_controller import stored_revisions
+from funcyard_controller.driver import Revision
 from funcyard_operator.apps import Entries, app_from_body, complete
 from funcyard_operator.restoring import missing_keys
 
@@ -22,7 +22,7 @@ def assemble(objects, **spec):
 
 
 def stored(data, owner="uid-1"):
-    secret = Entries({revisions.SECRET_KEY: data}, owner, revisions.SECRET_TYPE)
+    secret = Entries({stored_revisions.SECRET_KEY: data}, owner, stored_revisions.SECRET_TYPE)
     return {"app-funcyard-revisions": secret}
 
 
@@ -63,7 +63,7 @@ def test_two_revisions_at_the_limit_fit_in_a_secret():
     apps = [assemble({}, package={"files": {"a": text}}) for text in (NOISE[:700_000],) * 2]
     assert apps[0].problem is None
     both = [Revision(id="r", spec=app.spec, settings={}) for app in apps]
-    assert len(revisions.encode(both)) < 900 << 10
+    assert len(stored_revisions.encode(both)) < 900 << 10
 
 
 def test_what_a_later_release_wrote_still_opens(revision):
@@ -73,7 +73,7 @@ def test_what_a_later_release_wrote_still_opens(revision):
 
 
 def test_an_unreadable_spec_keeps_the_serving_revision(revision):
-    app = assemble(stored(revisions.encode([revision])), runtime={"stack": "cobol"})
+    app = assemble(stored(stored_revisions.encode([revision])), runtime={"stack": "cobol"})
     assert (app.spec, app.problem.reason) == (revision.spec, "InvalidSpec")
 
 
@@ -85,7 +85,7 @@ def test_damaged_revisions_count_as_none(data):
 
 
 def test_an_app_inherits_a_deleted_namesakes_keys_but_not_its_revisions(revision):
-    objects = stored(revisions.encode([revision]), owner="uid-0")
+    objects = stored(stored_revisions.encode([revision]), owner="uid-0")
     app = assemble(objects | {"app-funcyard-keys": Entries({"host.master": b"old"}, "uid-0")})
     assert (app.revisions, app.keys) == ([], {"host.master": "old"})
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from funcyard_core.controller.driver import Caller
+from funcyard_controller.driver import Caller
 from funcyard_core.errors import SourceUnavailable
 from funcyard_operator.addresses import check_address
 from funcyard_operator.identity import caller_from_review

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from funcyard_core.controller.driver import Instance, Problem
+from funcyard_controller.driver import Instance, Problem
 from funcyard_core.resources import FunctionPlanSpec
 from funcyard_operator.identity import AzureAccount
 from funcyard_operator.pod_status import instance_from_pod

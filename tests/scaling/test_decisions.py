@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from funcyard_core.scaling.demand import Backlog, Load, Policy, Scaler, instances_called_for
-from funcyard_core.scaling.placeholders import apportion
-from funcyard_core.scaling.rollout import Seat, next_steps
-from funcyard_core.scaling.sharing import Claim, Turn, share
+from funcyard_controller.scaling.demand import Backlog, Load, Policy, Scaler, instances_called_for
+from funcyard_controller.scaling.placeholders import apportion
+from funcyard_controller.scaling.rollout import Seat, next_steps
+from funcyard_controller.scaling.sharing import Claim, Turn, share
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 

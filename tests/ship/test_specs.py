@@ -8,7 +8,7 @@ from funcyard_cli.cluster.client import Installation
 from funcyard_cli.cluster.invoke import Call, http_request, key_for
 from funcyard_cli.cluster.rollback import choose
 from funcyard_cli.errors import CommandError
-from funcyard_core.controller.driver import Revision
+from funcyard_controller.driver import Revision
 from funcyard_core.resources import FunctionAppSpec
 
 OFFERED = Installation(

@@ -14,7 +14,7 @@ from funcyard_core.package import MAX_ZIP_BYTES
 from funcyard_packages import ticket
 from funcyard_packages.cluster import App, ClusterUnavailable, Pod, app_from
 from funcyard_packages.server import Server
-from funcyard_packages.shelf import DAY_S, RECENT_S, Shelf, open_storage, tidy
+from funcyard_packages.storage import DAY_S, RECENT_S, PackageStorage, open_storage, tidy
 
 KEEP_S = 14 * DAY_S
 
@@ -94,7 +94,7 @@ def url(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 async def store(url):
-    facts, shelf = Facts(), Shelf(await open_storage(url), KEEP_S)
+    facts, shelf = Facts(), PackageStorage(await open_storage(url), KEEP_S)
     server = Server(shelf, facts, quota_bytes=15 << 20, adoption_wait_s=1)
     async with TestClient(TestServer(server.application())) as client:
         yield Store(client, facts, shelf)

@@ -44,14 +44,14 @@ async def until_idle(watch):
 async def begin(instance, binding, settings=None):
     """Run a host until it has stored its bookmark."""
     host = instance(settings).listen(binding)
-    await until_idle(instance(settings, instance="").trigger(binding))
+    await until_idle(instance(settings, instance="").monitor(binding))
     await host.stop()
 
 
 async def finish(instance, host, count, binding, settings=None):
     """Wait for that many calls, and for any that should not come."""
     await until(lambda: len(host.events) >= count, 20)
-    await until_idle(instance(settings, instance="").trigger(binding))
+    await until_idle(instance(settings, instance="").monitor(binding))
     await host.stop()
 
 
@@ -59,7 +59,7 @@ async def leave_backlog(instance, binding, count, settings=None):
     """Run a host that queues that many blobs, and stops after it has run one."""
     gate = asyncio.Event()
     host = instance(settings, extensions=ONE_AT_A_TIME).listen(binding, lambda _: gate.wait())
-    watch = instance(settings, instance="").trigger(binding)
+    watch = instance(settings, instance="").monitor(binding)
 
     async def is_queued():
         return host.events and await watch.backlog() == count

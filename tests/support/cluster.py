@@ -137,7 +137,7 @@ class Cluster:
         self.system.kubectl("exec", pod, "--", "sh", "-c", script, check=signal != "KILL")
 
     def snapshot(self, namespace=""):
-        """funcyard_core.controller.snapshot.Snapshot as JSON, with each instance's processes."""
+        """funcyard_controller.snapshot.Snapshot as JSON, with each instance's processes."""
         path = f"/snapshot?inspect=true&namespace={namespace}"
         return json.loads(self.system.forward(self.leader(), SNAPSHOT_PORT, path))
 

@@ -242,7 +242,7 @@ class LocalRun:
         return self.wait(lambda: self.find_logs(pattern, since, **fields), what, timeout_s)[0]
 
     def snapshot(self):
-        """funcyard_core.controller.snapshot.Snapshot as JSON, with each instance's processes."""
+        """funcyard_controller.snapshot.Snapshot as JSON, with each instance's processes."""
         # In a thread of its own, so that async tests can call it too.
         with ThreadPoolExecutor(1) as thread:
             return json.loads(thread.submit(asyncio.run, read_snapshot(self.port)).result())

@@ -12,9 +12,9 @@ import redis.asyncio
 from azure.core.exceptions import ResourceNotFoundError
 from azure.storage.queue.aio import QueueClient
 
+from funcyard_bindings import registry
+from funcyard_bindings.contract import BindingContext, Outcome, Status
 from funcyard_core.config import Settings, lower_keys
-from funcyard_core.sources import registry
-from funcyard_core.sources.base import SourceContext
 
 
 def unique(prefix="q"):
@@ -32,8 +32,20 @@ async def until(condition, timeout_s=60):
         await asyncio.sleep(0.03)
 
 
+class Watch:
+    """The monitor process's side of a trigger."""
+
+    def __init__(self, monitor):
+        self.read = monitor.read
+
+    async def backlog(self):
+        return (await self.read()).events
+
+
 class Listening:
     """A host's side of a trigger. `function(event)` may be async, and fails by returning False."""
+
+    function = "work"
 
     def __init__(self, trigger, function=None):
         self.stopping = asyncio.Event()
@@ -48,7 +60,8 @@ class Listening:
         self.peak = max(self.peak, self.running)
         try:
             result = self._function(event)
-            return (await result if asyncio.iscoroutine(result) else result) is not False
+            result = await result if asyncio.iscoroutine(result) else result
+            return Outcome(Status.FAILED if result is False else Status.SUCCEEDED)
         finally:
             self.running -= 1
 
@@ -69,28 +82,33 @@ class Listening:
 
 
 class App:
-    """One instance of an app, or with `instance=""` the controller's view of it."""
+    """One instance of an app, or with `instance=""` the monitor's view of it."""
 
     def __init__(self, settings, extensions=None, instance=None, name="default/app", **context):
         instance = unique("i") if instance is None else instance
         extensions = lower_keys(extensions or {})
-        self.context = SourceContext(name, instance, Settings(settings), extensions, **context)
+        self.context = BindingContext(name, instance, Settings(settings), extensions, **context)
+        self.extensions = registry.Extensions(self.context)
         self._triggers, self._listening = [], []
 
     def trigger(self, binding, function="work"):
-        self._triggers.append(registry.open_trigger(function, binding, self.context))
+        self._triggers.append(self.extensions.trigger(function, binding))
         return self._triggers[-1]
+
+    def monitor(self, binding, function="work"):
+        self._triggers.append(self.extensions.monitor(function, binding))
+        return Watch(self._triggers[-1])
 
     def listen(self, binding, function=None):
         self._listening.append(Listening(self.trigger(binding), function))
         return self._listening[-1]
 
     async def write(self, binding, value, **values):
-        output = registry.open_output(binding, self.context)
+        output = self.extensions.output(binding)
         await output.write(value, lambda text: text.format(**values))
 
     async def read(self, binding, **values):
-        source = registry.open_input(binding, self.context)
+        source = self.extensions.input(binding)
         return await source.read(lambda text: text.format(**values))
 
     async def aclose(self):
@@ -98,7 +116,7 @@ class App:
             await listening.crash()
         for trigger in self._triggers:
             await trigger.aclose()
-        await registry.close_shared(self.context)
+        await self.extensions.aclose()
 
 
 class Source:

@@ -19,9 +19,9 @@ from funcyard_cli.local.driver import host_environment
 from funcyard_cli.local.processes import Children
 from funcyard_cli.local.project import LocalApp, Project, load_project
 from funcyard_cli.output import plain, print_json
+from funcyard_controller.driver import Problem, Revision
+from funcyard_controller.revisions import Release
 from funcyard_core.config import read_json
-from funcyard_core.controller.driver import Problem, Revision
-from funcyard_core.controller.revisions import Release
 from funcyard_core.errors import AppConfigError
 from funcyard_core.redaction import redact
 from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec

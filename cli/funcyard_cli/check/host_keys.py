@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
-# True: it, and all under it, is honoured, or needs nothing of us. Text: why it is ignored.
-Known = dict[str, "bool | str | Known"]
+from funcyard_bindings import registry
+from funcyard_bindings.contract import HostKeys
 
 _TELEMETRY = "Logs go to standard output, metrics to Prometheus and traces to OTLP; collect those."
 _SCALING = "Scaling follows the FunctionApp's `scale` and the triggers' batch sizes; set those."
@@ -13,7 +13,7 @@ _FILES = "Logs go to standard output; read them with `funcyard logs`."
 _WATCHING = "`funcyard start` watches code files itself, and a cluster reloads on publish."
 _UNSUPPORTED = "Its bindings are not supported, so it can go."
 
-_KNOWN: Known = {
+_KNOWN: HostKeys = {
     "$schema": True,
     "version": True,
     "extensionBundle": True,
@@ -41,25 +41,11 @@ _KNOWN: Known = {
             "dynamicThrottlesEnabled": "Limit load with maxOutstandingRequests.",
             "hsts": True,
         },
-        "queues": {
-            "batchSize": True,
-            "newBatchThreshold": True,
-            "maxPollingInterval": True,
-            "visibilityTimeout": True,
-            "maxDequeueCount": True,
-            "messageEncoding": True,
-        },
-        "blobs": {"maxDegreeOfParallelism": True, "poisonBlobThreshold": True},
-        "rabbitMQ": {
-            "prefetchCount": True,
-            "queueName": True,
-            "connectionString": True,
-            "disableCertificateValidation": True,
-        },
         **dict.fromkeys(
             ("serviceBus", "eventHubs", "kafka", "cosmosDB", "durableTask", "sendGrid"),
             _UNSUPPORTED,
         ),
+        **registry.host_keys(),
     },
     "aggregator": _TELEMETRY,
     "telemetryMode": _TELEMETRY,
@@ -72,7 +58,9 @@ _KNOWN: Known = {
 }
 
 
-def without_effect(document: dict[str, Any], known: Known = _KNOWN, at: str = "") -> Iterator[str]:
+def without_effect(
+    document: dict[str, Any], known: HostKeys = _KNOWN, at: str = ""
+) -> Iterator[str]:
     spellings = {key.lower(): key for key in known}
     for key, value in document.items():
         fate = known.get(spellings.get(key.lower(), ""))
@@ -84,7 +72,7 @@ def without_effect(document: dict[str, Any], known: Known = _KNOWN, at: str = ""
             yield f"host.json: {at}{key} is unknown, and has no effect. {_hint(key, known)}"
 
 
-def _hint(key: str, known: Known) -> str:
+def _hint(key: str, known: HostKeys) -> str:
     # Version 1 of the host had the extensions' sections at the top.
     extensions = known.get("extensions")
     if isinstance(extensions, dict) and key.lower() in map(str.lower, extensions):

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from funcyard_bindings.contract import BindingContext
+from funcyard_bindings.registry import Extensions
 from funcyard_core import config
 from funcyard_core.config import Settings
 from funcyard_core.errors import AppConfigError
-from funcyard_core.sources.base import SourceContext
 from funcyard_core.wire.control import Assign, FunctionInfo
 from funcyard_host.app import LoadFailed, load_app
 from funcyard_host.function import Function
@@ -58,9 +59,9 @@ def _declared(assign: Assign, directory: Path) -> list[FunctionInfo]:
         host = read_host_json(directory, settings, assign.tier)
     except AppConfigError:
         return []
-    context = SourceContext(assign.app, "check", settings, host.extensions)
+    extensions = Extensions(BindingContext(assign.app, "check", settings, host.extensions))
     specs = check_functions(read_function_folders(directory), settings, host)
-    return [Function(spec, context, host).info() for spec in specs]
+    return [Function(spec, extensions, host).info() for spec in specs]
 
 
 async def _change_no_key(name: str, value: str | None) -> None:

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from funcyard_cli.cluster.client import ApiError, Cluster, Object
 from funcyard_cli.errors import CommandError
-from funcyard_core import revisions
-from funcyard_core.controller.driver import Revision
+from funcyard_controller import stored_revisions
+from funcyard_controller.driver import Revision
 from funcyard_core.imported import REPLACEABLE_ANNOTATION, SETTINGS_LABEL
 
 _MAX_SECRET_BYTES = 1 << 20
@@ -131,13 +131,14 @@ async def read_settings(cluster: Cluster, spec: Object) -> dict[str, str]:
 
 async def read_revisions(cluster: Cluster, name: str) -> list[Revision]:
     """The serving one, then the previous one."""
-    secret = await cluster.find(cluster.path("secrets", revisions.secret_name(name)))
-    stored = (secret or {}).get("data", {}).get(revisions.SECRET_KEY)
+    secret_name = stored_revisions.secret_name(name)
+    secret = await cluster.find(cluster.path("secrets", secret_name))
+    stored = (secret or {}).get("data", {}).get(stored_revisions.SECRET_KEY)
     try:
-        return revisions.decode(base64.b64decode(stored)) if stored else []
+        return stored_revisions.decode(base64.b64decode(stored)) if stored else []
     except ValueError:
         raise CommandError(
-            f"The Secret {revisions.secret_name(name)} is damaged. The next publish renews it."
+            f"The Secret {secret_name} is damaged. The next publish renews it."
         ) from None
 
 

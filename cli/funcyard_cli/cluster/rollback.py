@@ -9,7 +9,7 @@ from funcyard_cli.cluster.rollout import report, wait_for_rollout
 from funcyard_cli.errors import CommandError
 from funcyard_cli.options import Format
 from funcyard_cli.output import warning
-from funcyard_core.controller.driver import REVISION_FIELDS, Revision
+from funcyard_controller.driver import REVISION_FIELDS, Revision
 from funcyard_core.resources import FunctionAppSpec
 
 _FIELDS = {FunctionAppSpec.model_fields[name].alias or name for name in REVISION_FIELDS}

@@ -10,7 +10,7 @@ from typing import Any
 
 from funcyard_cli import log_lines
 from funcyard_cli.output import table
-from funcyard_core.controller.driver import App, Plan
+from funcyard_controller.driver import App, Plan
 from funcyard_core.log_stream import LogStream
 from funcyard_core.redaction import redact
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus

@@ -20,7 +20,7 @@ from funcyard_cli.local.console import Console
 from funcyard_cli.local.directories import cache_directory
 from funcyard_cli.local.processes import Children
 from funcyard_cli.local.state import AppState
-from funcyard_core.controller.driver import (
+from funcyard_controller.driver import (
     App,
     Caller,
     Fleet,

@@ -18,9 +18,9 @@ from funcyard_cli.local.processes import Children
 from funcyard_cli.local.project import LocalApp, Project, load_project
 from funcyard_cli.local.runs import serve_snapshots
 from funcyard_cli.local.state import AppState
-from funcyard_core.controller.controller import Controller
-from funcyard_core.controller.driver import App, Caller, Plan, Problem
-from funcyard_core.controller.options import Options
+from funcyard_controller.controller import Controller
+from funcyard_controller.driver import App, Caller, Plan, Problem
+from funcyard_controller.options import Options
 from funcyard_core.errors import AppConfigError
 from funcyard_core.resources import FunctionAppStatus
 from funcyard_core.service import spawn

@@ -15,7 +15,7 @@ import msgspec
 
 from funcyard_cli.errors import CommandError
 from funcyard_cli.local.directories import RUN_PREFIX, runs_directory
-from funcyard_core.controller.snapshot import Snapshot
+from funcyard_controller.snapshot import Snapshot
 
 _TIMEOUT_S = 10
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from funcyard_cli.local.folder import with_environment
+from funcyard_controller.driver import Problem
 from funcyard_core.config import Settings
-from funcyard_core.controller.driver import Problem
 from funcyard_core.resources import Runtime
 
 # A local run records an app's worker in its node selector, which is part of an instance's shape.

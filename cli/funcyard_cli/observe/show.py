@@ -9,7 +9,7 @@ from funcyard_cli.errors import CommandError
 from funcyard_cli.observe import tables
 from funcyard_cli.observe.source import Source, Target, open_source
 from funcyard_cli.output import print_json, warning
-from funcyard_core.controller.snapshot import Snapshot
+from funcyard_controller.snapshot import Snapshot
 
 # CPU use is measured between two looks.
 _CPU_WINDOW_S = 0.6

@@ -10,7 +10,7 @@ import msgspec
 
 from funcyard_cli.errors import CommandError
 from funcyard_cli.local.runs import find_runs, read_snapshot
-from funcyard_core.controller.snapshot import Snapshot
+from funcyard_controller.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

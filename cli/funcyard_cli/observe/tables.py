@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from funcyard_cli.output import plain, styled, table
-from funcyard_core.controller.snapshot import (
+from funcyard_controller.snapshot import (
     AppView,
     ConditionView,
     InstanceView,

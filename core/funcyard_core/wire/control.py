@@ -59,6 +59,7 @@ class FunctionInfo(Record):
     route: str = ""  # for HTTP: with its prefix and a leading slash
     methods: list[str] = []
     auth_level: str = ""
+    by_webhook: bool = False  # its events come as HTTP requests, so it has no source to monitor
     disabled: bool = False
     error: str = ""
     # The error came from loading the function's code, so it may pass: a database may come back.
@@ -70,6 +71,7 @@ class AppInfo(Record):
 
     functions: list[FunctionInfo] = []
     extensions: dict[str, Any] = {}  # from host.json, with overrides; lower-case keys
+    system_keys: list[str] = []  # the names of those that its webhooks take
 
 
 class TickState(Record):

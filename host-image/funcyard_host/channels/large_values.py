@@ -10,8 +10,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
+from funcyard_bindings.payloads import unquoted
 from funcyard_core import spool
-from funcyard_core.sources.payloads import unquoted
 from funcyard_core.values import Value
 from funcyard_host.channels.call import Call, CallFailed
 from funcyard_host.options import Options

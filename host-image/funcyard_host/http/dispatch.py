@@ -22,6 +22,7 @@ from funcyard_host.http.query import parse_query
 from funcyard_host.http.router import Router, split_path
 from funcyard_host.http.session import Session
 from funcyard_host.http.template import Segment, parse_template
+from funcyard_host.http.webhooks import WEBHOOK_ROUTE, Webhooks
 from funcyard_host.http.whole_body import BodyRoom, NotCollected, WholeBody
 
 Admin = Callable[[Request, list[str], bytes, HostJson], Awaitable[responses.Response]]
@@ -40,6 +41,7 @@ class Dispatcher:
         host: HostJson,
         assign: Assign,
         admin: Admin,
+        webhooks: Webhooks,
         memory_bytes: int,
     ) -> None:
         """`memory_bytes` is the whole instance's."""
@@ -48,6 +50,7 @@ class Dispatcher:
         self._pool = runtime.pool
         self._host = host
         self._admin = admin
+        self._webhooks = webhooks
         self._enforce_keys = assign.enforce_keys
         self._waiting: deque[HttpCall] = deque()
         self._running = 0
@@ -64,16 +67,18 @@ class Dispatcher:
             for function in functions
             if (route := function.spec.route)
         ]
-        # The admin API goes first, so that no catch-all route can stand in for it.
+        # The host's own routes, which have no endpoint, go first. So no catch-all route can stand
+        # in for them.
+        own = [f"admin/{area}/{{*rest}}" for area in ("host", "functions", "warmup")]
         routes: list[tuple[list[Segment], frozenset[str], Endpoint | None]] = [
-            (parse_template(f"admin/{area}/{{*rest}}"), frozenset(), None)
-            for area in ("host", "functions", "warmup")
+            (parse_template(text), frozenset(), None) for text in [*own, WEBHOOK_ROUTE]
         ]
         routes += [(route.segments, route.methods, endpoint) for route, endpoint in self._endpoints]
         self._router = Router(routes)
         self.set_keys(assign.keys)
 
     def set_keys(self, keys: dict[str, str]) -> None:
+        self._webhooks.keys = keys
         self._master = accepted_keys(keys, "admin")
         self._host_keys = accepted_keys(keys, "function") | accepted_keys(keys, "system")
         for route, endpoint in self._endpoints:
@@ -102,7 +107,7 @@ class Dispatcher:
             whole = None
             if request.more and not _is_ping(path):  # which needs no key, and reads no body
                 whole = WholeBody(self._room, session, request.id, body)
-            spawn(self._call_admin(session, request, body, whole, added))
+            spawn(self._call_host(session, request, query, body, whole, added))
         elif not self._pool.available and not request.more:
             session.send(Refused(request.id))
         else:
@@ -125,6 +130,8 @@ class Dispatcher:
         self, endpoint: Endpoint | None, request: Request, path: str, query: dict[str, str]
     ) -> int:
         if endpoint is None:
+            if self._enforce_keys and (webhook := _webhook_path(path)):
+                return 0 if self._webhooks.admits(webhook[0], request, query) else 401
             if not self._enforce_keys or _is_ping(path) or has_key(request, query, self._master):
                 return 0
             return 403 if has_key(request, query, self._host_keys) else 401
@@ -156,19 +163,26 @@ class Dispatcher:
         else:
             self._start(call)
 
-    async def _call_admin(
+    async def _call_host(
         self,
         session: Session,
         request: Request,
+        query: dict[str, str],
         body: bytes,
         whole: WholeBody | None,
         added: HostHeaders | None,
     ) -> None:
+        """Answer a request to the admin API or to a webhook."""
         status, headers, answer = 500, list[tuple[str, str]](), b""
-        path = split_path(request.target.partition("?")[0])[1:]
+        path = request.target.partition("?")[0]
         try:
             body = body if whole is None else await whole.read()
-            status, headers, answer = await self._admin(request, path, body, self._host)
+            answering: Awaitable[responses.Response]
+            if webhook := _webhook_path(path):
+                answering = self._webhooks.handle(request, webhook, query, body)
+            else:
+                answering = self._admin(request, split_path(path)[1:], body, self._host)
+            status, headers, answer = await answering
         except NotCollected as error:
             status, headers, answer = _no_room(error)
         finally:
@@ -189,6 +203,12 @@ class Dispatcher:
         while self._waiting and self._running < (self._host.max_concurrent_requests or 0):
             self._running += 1
             self._waiting.popleft().begin()
+
+
+def _webhook_path(path: str) -> list[str]:
+    """For one of the host's own routes: the segments from a webhook's name on, if it has one."""
+    segments = split_path(path)
+    return segments[2:] if segments[0].lower() == "runtime" else []
 
 
 def _is_ping(path: str) -> bool:

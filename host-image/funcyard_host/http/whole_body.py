@@ -11,7 +11,7 @@ import logging
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from funcyard_core.budget import ByteBudget
+from funcyard_core.byte_budget import ByteBudget
 from funcyard_core.wire.stream import Cancel, Chunk, Credit, End
 from funcyard_host.http.session import Session
 

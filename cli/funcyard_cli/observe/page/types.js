@@ -1,4 +1,4 @@
-// The JSON form of funcyard_core.controller.snapshot, as far as the page reads it.
+// The JSON form of funcyard_controller.snapshot, as far as the page reads it.
 
 /**
  * @typedef {{type: string, status: string, reason: string, message: string}} Condition

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
+from funcyard_bindings.contract import Expand
+from funcyard_bindings.options import is_deferred
+from funcyard_bindings.storage.account import find_account
+from funcyard_bindings.storage.blobs import path_in_url, split_path
+from funcyard_bindings.storage.tables import fill_filter
 from funcyard_core.config import Settings
-from funcyard_core.sources.base import Expand
-from funcyard_core.sources.options import is_deferred
-from funcyard_core.sources.storage.account import find_account
-from funcyard_core.sources.storage.blobs import path_in_url, split_path
-from funcyard_core.sources.storage.tables import fill_filter
 from funcyard_host import expressions
 from funcyard_host.channels.call import Call, CallFailed
 from funcyard_host.channels.functionrpc.messages import rpc

@@ -1,0 +1,1 @@
+"""Triggers, inputs and outputs: one extension for each product, behind one contract."""

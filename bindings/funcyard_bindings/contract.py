@@ -1,0 +1,217 @@
+"""The contract between the platform and an extension, which is the bindings of one product.
+
+An extension is a folder with two entry points:
+
+- `__init__.py` holds its `DECLARATION`: plain data, which every host and `funcyard check` read.
+  It imports no client library.
+- `extension.py` holds its `EXTENSION`, a subclass of `Extension`. It is imported only when an app
+  uses one of the declared binding types.
+
+A host opens triggers, inputs, outputs and the webhook. The monitor process opens only monitors.
+Opening any of them checks its configuration, raises AppConfigError, and does no I/O.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from funcyard_core.config import Settings
+from funcyard_core.values import Value
+
+# A binding's JSON with lower-case keys. The registry resolves `%settings%` in it.
+Binding = Mapping[str, Any]
+# Fills a text's `{expressions}` for one call.
+Expand = Callable[[str], str]
+# The keys of a section of host.json, in Azure's spelling. True means that the key and all under it
+# is honoured. A text says why the key has no effect here, and what to do instead.
+HostKeys = Mapping[str, "bool | str | HostKeys"]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What an extension offers. Binding types are in Azure's spelling, and match in any case."""
+
+    product: str  # as messages name it
+    triggers: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    host_keys: HostKeys = field(default_factory=dict)  # its sections under `extensions`
+    # Served at /runtime/webhooks/<webhook>, under the system key `<webhook>_extension`.
+    webhook: str = ""
+    # False if events come only by webhook. Requests then scale the app, and it needs no monitor.
+    monitored: bool = True
+
+
+@dataclass(frozen=True)
+class WorkloadIdentity:
+    """The app's own service account, for connections that name no secret."""
+
+    client_id: str
+    tenant_id: str
+    authority_host: str
+    token: Callable[[], Awaitable[str]]
+
+
+@dataclass(frozen=True)
+class BindingContext:
+    """What an extension knows of the app that it serves."""
+
+    app: str  # namespace/name
+    instance: str  # empty in the monitor
+    settings: Settings
+    extensions: Mapping[str, Any]  # from host.json; lower-case keys
+    cores: int = 1
+    identity: Callable[[], Awaitable[WorkloadIdentity | None]] | None = None
+    # The operator dials addresses that tenants chose, so there every address that a name
+    # resolves to must pass this before anything is sent. It raises SourceUnavailable.
+    check_address: Callable[[str], None] | None = None
+    # What one app's bindings share, such as clients. `Extensions.aclose` ends them.
+    shared: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Event:
+    """What one call of a function is given."""
+
+    value: Value
+    metadata: dict[str, Any]  # JSON values, under Azure's names
+
+
+class Status(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # the function threw or timed out, or an input or output failed
+    WORKER_LOST = "worker_lost"  # the worker died under this call
+    INTERRUPTED = "interrupted"  # the instance is leaving, and cut the function's retries short
+
+
+class Outcome(NamedTuple):
+    """How a call ended, once the function's own retry policy is used up."""
+
+    status: Status
+    returned: Value | None = None
+    error: str = ""  # redacted; it may quote the function's exception
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status is Status.SUCCEEDED
+
+
+class Invoker(Protocol):
+    """The host's side of one function: how a trigger or a webhook calls it."""
+
+    function: str
+    stopping: asyncio.Event
+
+    async def run(self, event: Event) -> Outcome:
+        """Run the function and write its outputs. It never raises."""
+
+    def report(self, error: str) -> None:
+        """Say why the source cannot be reached or, with "", that it can again."""
+
+
+class Trigger:
+    """A source of events for one function. These defaults suit one that a webhook feeds."""
+
+    async def listen(self, invoker: Invoker) -> None:
+        """Run events until `stopping` is set, then finish and settle those already taken.
+
+        It outlasts any failure of the source.
+        """
+        await invoker.stopping.wait()
+
+    async def aclose(self) -> None:
+        """Close what this trigger alone holds."""
+
+
+@runtime_checkable
+class RunsManually(Protocol):
+    """A trigger that makes more of the admin API's `input` than a bare text."""
+
+    async def run_manually(self, invoker: Invoker, text: str) -> None: ...
+
+
+class Reading(NamedTuple):
+    """How much work one function's source holds. It is all that the controller learns of it."""
+
+    events: int  # a source with no backlog answers 1, to stay awake
+    target: int  # the events that one instance is meant to carry
+    # Whether running events are among `events`, when that is above 0. If so, demand is the greater
+    # of `events` and the calls that hosts report. If not, it is their sum.
+    counts_running: bool = True
+    max_instances: int | None = None  # more would have no work, as with a source's partitions
+    wake_at_s: float | None = None  # Unix time at which work that is not yet due needs an instance
+
+
+class Monitor(Protocol):
+    """Measures one function's source, whether the app is awake or asleep."""
+
+    async def read(self) -> Reading:
+        """Raises SourceUnavailable when it cannot tell: 0 would scale a busy app in."""
+
+    async def aclose(self) -> None: ...
+
+
+class Input(Protocol):
+    async def read(self, expand: Expand) -> Value | None: ...
+
+
+class Output(Protocol):
+    async def write(self, value: Value, expand: Expand) -> None:
+        """Returns once the value is safely stored."""
+
+
+class WebhookRequest(NamedTuple):
+    method: str
+    origin: str  # scheme and authority, as the client wrote them
+    path: Sequence[str]  # the segments after the webhook's name
+    query: Mapping[str, str]
+    headers: Mapping[str, str]  # lower-case names
+    body: bytes
+
+
+class WebhookResponse(NamedTuple):
+    status: int
+    headers: Sequence[tuple[str, str]] = ()
+    body: bytes = b""
+
+
+class Webhook(Protocol):
+    """An extension's HTTP endpoint. A request to it wakes a sleeping app, as any request does."""
+
+    anonymous: bool
+    """If False, the host lets through only requests with the system key or the master key."""
+
+    async def handle(self, request: WebhookRequest) -> WebhookResponse: ...
+
+
+class Extension:
+    """One product's bindings, for one app.
+
+    The registry calls a method only with a binding of a type that the declaration lists for it, so
+    a subclass defines just the methods that its declaration calls for.
+    """
+
+    def __init__(self, context: BindingContext) -> None:
+        self.context = context
+
+    def trigger(self, function: str, binding: Binding) -> Trigger:
+        raise NotImplementedError
+
+    def monitor(self, function: str, binding: Binding) -> Monitor:
+        raise NotImplementedError
+
+    def input(self, binding: Binding) -> Input:
+        raise NotImplementedError
+
+    def output(self, binding: Binding) -> Output:
+        raise NotImplementedError
+
+    def webhook(self, invokers: Sequence[Invoker]) -> Webhook | None:
+        """Called once, after the triggers are opened. None if the app needs no webhook.
+
+        There is an invoker for each enabled function with one of this extension's triggers. A
+        function that cannot run has one too, whose calls fail.
+        """
+        return None

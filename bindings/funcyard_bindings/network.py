@@ -1,0 +1,151 @@
+"""Dialling the addresses that an app chose."""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import ipaddress
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from funcyard_bindings.contract import BindingContext
+from funcyard_core.errors import AppConfigError, SourceUnavailable
+
+CONNECT_S = 5
+REPLY_S = 10
+# For inputs and outputs. Failing at once would let a server's restart use up the five attempts of
+# every message in another source's backlog. With these, five attempts last over a minute.
+RETRY_DELAYS_S = (0.1, 0.5, 1.5, 3.0, 5.0, 5.0)
+# All that a broker may ever send on one connection of the controller's, which then dials again.
+_MEASURE_BYTES = 256 << 10
+
+T = TypeVar("T")
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+@functools.lru_cache(maxsize=64)
+def tls_context(authority: str = "", verify: bool = True) -> ssl.SSLContext:
+    """Trusts that PEM text or, without one, the system's authorities."""
+    context = ssl.create_default_context(cadata=authority or None)
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a broker listens."""
+
+    host: str
+    port: int
+    tls: ssl.SSLContext | None
+    tls_name: str = ""
+
+
+def broker_tls(context: BindingContext, setting: str, verify: bool = True) -> ssl.SSLContext:
+    """A private authority is given as text, for an app must not name the operator's files."""
+    name = f"{setting}__caCertificate"
+    try:
+        return tls_context(context.settings.get(name, ""), verify)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise AppConfigError(f"The app setting {name!r} must hold a certificate in PEM.") from None
+
+
+class _BoundedReader(asyncio.StreamReader):
+    """The brokers' client libraries would buffer whatever length a reply announces."""
+
+    _left = _MEASURE_BYTES
+
+    def feed_data(self, data: Any) -> None:
+        self._left -= len(data)
+        if self._left >= 0:
+            super().feed_data(data)
+        elif self.exception() is None:
+            self.set_exception(OSError(errno.EMSGSIZE, "It sent too much"))
+
+
+async def open_streams(
+    context: BindingContext, endpoint: Endpoint, reader: asyncio.StreamReader | None = None
+) -> Streams:
+    loop = asyncio.get_running_loop()
+    reader = reader or (asyncio.StreamReader() if context.instance else _BoundedReader())
+    protocol = asyncio.StreamReaderProtocol(reader)
+    connection = await _dial(context, endpoint.host, endpoint.port)
+    transport, _ = await loop.create_connection(
+        lambda: protocol,
+        sock=connection,
+        ssl=endpoint.tls,
+        server_hostname=(endpoint.tls_name or endpoint.host) if endpoint.tls else None,
+    )
+    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+
+
+async def patiently(connect: Callable[[], Awaitable[T]]) -> T:
+    for delay_s in RETRY_DELAYS_S:
+        with contextlib.suppress(SourceUnavailable):
+            return await connect()
+        await asyncio.sleep(delay_s)
+    return await connect()
+
+
+async def measure(read: Callable[[], Awaitable[int]]) -> int:
+    """A second try is on a new connection: the broker may have restarted since the last poll."""
+    with contextlib.suppress(SourceUnavailable):
+        return await read()
+    return await read()
+
+
+def check(context: BindingContext, address: str) -> None:
+    """Put a numeric address to the guard in its one plain spelling."""
+    if context.check_address is not None:
+        found = socket.getaddrinfo(address, None, flags=socket.AI_NUMERICHOST)
+        parsed = ipaddress.ip_address(str(found[0][4][0]).partition("%")[0])
+        context.check_address(str(getattr(parsed, "ipv4_mapped", None) or parsed))
+
+
+async def _dial(context: BindingContext, host: str, port: int) -> socket.socket:
+    """Connect to an address that was checked: a second look-up could answer differently."""
+    loop = asyncio.get_running_loop()
+    found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    for *_, address in found:
+        check(context, str(address[0]))
+    failure = OSError()
+    for family, type, protocol, _, address in found:
+        connection = socket.socket(family, type, protocol)
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            async with asyncio.timeout(CONNECT_S):
+                await loop.sock_connect(connection, address)
+            return connection
+        except BaseException as error:
+            connection.close()
+            if not isinstance(error, OSError):
+                raise
+            failure = error
+    raise failure
+
+
+def cause(error: BaseException) -> str:
+    """What went wrong, in words of our own: a library's may quote a URL with its secret."""
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, SourceUnavailable):
+            return str(link).rstrip(".")
+        if isinstance(link, ssl.SSLCertVerificationError):
+            return "its TLS certificate is not trusted, or is for another name"
+        if isinstance(link, ssl.SSLError):
+            return "TLS failed"
+        if isinstance(link, socket.gaierror):
+            return "its name is not known"
+        if isinstance(link, TimeoutError):
+            return "it did not answer in time"
+        if type(link).__module__ == "builtins" and isinstance(link, OSError) and link.errno:
+            return os.strerror(link.errno).lower()
+        link = link.__cause__ or link.__context__
+    return f"the connection failed ({type(error).__name__})"

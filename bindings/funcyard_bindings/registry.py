@@ -1,0 +1,149 @@
+"""The list of extensions, and how an app's bindings find theirs."""
+
+import importlib
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+from funcyard_bindings.contract import (
+    Binding,
+    BindingContext,
+    Declaration,
+    Extension,
+    HostKeys,
+    Input,
+    Invoker,
+    Monitor,
+    Output,
+    Trigger,
+    Webhook,
+)
+from funcyard_bindings.options import connection_names, connection_string
+from funcyard_bindings.unsupported import why_unsupported
+from funcyard_core.config import Settings, could_name_a_setting, lower_keys
+from funcyard_core.errors import AppConfigError
+
+FOLDERS = (
+    "storage",
+    "rabbitmq",
+    "redis",
+)
+
+_DECLARATIONS: dict[str, Declaration] = {
+    folder: importlib.import_module(f"{__package__}.{folder}").DECLARATION for folder in FOLDERS
+}
+# The folder that serves each (type in lower case, direction).
+_FOLDER_OF = {
+    (type.lower(), direction): folder
+    for folder, declared in _DECLARATIONS.items()
+    for direction, types in (("in", declared.triggers + declared.inputs), ("out", declared.outputs))
+    for type in types
+}
+
+
+def supports(type: str, direction: str) -> bool:
+    return (type.lower(), direction.lower()) in _FOLDER_OF
+
+
+def unsupported(type: str) -> str:
+    """Why a binding that `supports` refused cannot run, and what to do about it."""
+    if directions := [direction for known, direction in _FOLDER_OF if known == type.lower()]:
+        return f"A {type} binding's direction must be {' or '.join(map(repr, directions))}."
+    *others, last = (declared.product for declared in _DECLARATIONS.values())
+    return why_unsupported(type) or (
+        f"The binding type {type!r} is not supported. Check its spelling: there are bindings for "
+        f"HTTP, timers, {', '.join(others)} and {last}."
+    )
+
+
+def is_webhook_trigger(type: str) -> bool:
+    """Whether this trigger's events come only by webhook, so that it has nothing to monitor."""
+    folder = _FOLDER_OF.get((type.lower(), "in"))
+    return folder is not None and not _DECLARATIONS[folder].monitored
+
+
+def host_keys() -> HostKeys:
+    """Every extension's sections under `extensions` in host.json."""
+    return {name: keys for d in _DECLARATIONS.values() for name, keys in d.host_keys.items()}
+
+
+def preload(types: Iterable[str]) -> None:
+    """Import the extensions of these binding types. Call it in a thread: it takes a while."""
+    wanted = {type.lower() for type in types}
+    for (type, _), folder in _FOLDER_OF.items():
+        if type in wanted:
+            _import(folder)
+
+
+class Extensions:
+    """One app's extensions. Each is imported and made when a binding first needs it."""
+
+    def __init__(self, context: BindingContext) -> None:
+        self.context = context
+        self._made: dict[str, Extension] = {}
+
+    def trigger(self, function: str, binding: Binding) -> Trigger:
+        return self._serving(binding, "in").trigger(function, self._resolve(binding))
+
+    def monitor(self, function: str, binding: Binding) -> Monitor:
+        return self._serving(binding, "in").monitor(function, self._resolve(binding))
+
+    def input(self, binding: Binding) -> Input:
+        return self._serving(binding, "in").input(self._resolve(binding))
+
+    def output(self, binding: Binding) -> Output:
+        return self._serving(binding, "out").output(self._resolve(binding))
+
+    def webhooks(self, invokers: Mapping[Invoker, str]) -> dict[str, Webhook]:
+        """The app's webhooks by name. `invokers` gives the type of each function's trigger."""
+        webhooks = {}
+        for folder, declared in _DECLARATIONS.items():
+            own = [i for i, type in invokers.items() if _FOLDER_OF.get((type, "in")) == folder]
+            if declared.webhook and own and (webhook := self._get(folder).webhook(own)):
+                webhooks[declared.webhook] = webhook
+        return webhooks
+
+    async def aclose(self) -> None:
+        """Close the clients that the app's bindings shared."""
+        while self.context.shared:
+            _, client = self.context.shared.popitem()
+            if hasattr(client, "aclose"):
+                await client.aclose()
+
+    def _serving(self, binding: Binding, direction: str) -> Extension:
+        type = str(binding.get("type", ""))
+        if not supports(type, direction):
+            raise AppConfigError(unsupported(type))
+        return self._get(_FOLDER_OF[type.lower(), direction])
+
+    def _get(self, folder: str) -> Extension:
+        if folder not in self._made:
+            self._made[folder] = _import(folder)(self.context)
+        return self._made[folder]
+
+    def _resolve(self, binding: Binding) -> Binding:
+        written, settings = lower_keys(dict(binding)), self.context.settings
+        for name in ("connection", "connectionStringSetting"):
+            _check_connection(name, str(written.get(name.lower()) or "").strip(), settings)
+        # The programming models write null for what the user left out.
+        return {
+            key: settings.resolve(value) if isinstance(value, str) else value
+            for key, value in written.items()
+            if value is not None
+        }
+
+
+def _import(folder: str) -> type[Extension]:
+    module = importlib.import_module(f"{__package__}.{folder}.extension")
+    return cast(type[Extension], module.EXTENSION)
+
+
+def _check_connection(name: str, given: str, settings: Settings) -> None:
+    """Refuse a connection string, pasted or read from a `%setting%`, where a name belongs."""
+    if could_name_a_setting(given.replace("%", "")):
+        given = settings.resolve(given)
+    is_set = any(connection_string(settings, each) for each in connection_names(given))
+    if given and not is_set and not could_name_a_setting(given):
+        raise AppConfigError(
+            f"`{name}` takes a setting's name, not its value. Put the connection string in an app "
+            "setting, and write that setting's name there, with no % signs."
+        )

@@ -1,0 +1,54 @@
+"""Reading the blob that a trigger has found, and running the function on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker
+from funcyard_bindings.options import is_deferred
+from funcyard_bindings.storage.blob_content import read_blob
+from funcyard_bindings.storage.blob_properties import metadata_of, properties_of
+from funcyard_bindings.storage.client import open_client
+from funcyard_core import spool
+from funcyard_core.values import Value
+
+
+class BlobEvents:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        self._blobs = open_client(context, binding.get("connection"), "blob")
+        self._deferred = is_deferred(binding)
+
+    async def run(
+        self, invoker: Invoker, path: str, etag: str, captures: Mapping[str, str]
+    ) -> bool:
+        """False if the function failed. Raises ValueError for a blob that can never be read.
+
+        An empty `etag` means whichever version there is, and there must be one.
+        """
+        with spool.Files():
+            if event := await self._read(path, etag, captures):
+                return (await invoker.run(event)).succeeded
+        if not etag:
+            raise ValueError(f"There is no blob {path!r}. Give it as container/name.")
+        return True  # deleted, or replaced by a version that has its own message
+
+    async def _read(self, path: str, etag: str, captures: Mapping[str, str]) -> Event | None:
+        # Only HEAD gives the access tier, and the size must be known before a download.
+        condition = {"If-Match": etag} if etag else {}
+        head = await self._blobs.request(
+            "HEAD", path, headers=condition, allow=[404, 412], retry=True
+        )
+        if head.status != 200:
+            return None
+        properties = properties_of(head.headers)
+        metadata: dict[str, Any] = {
+            "BlobTrigger": path,
+            "Uri": self._blobs.url(path),
+            "Properties": properties,
+            "Metadata": metadata_of(head.headers),
+            **captures,
+        }
+        if self._deferred:
+            return Event(Value("bytes", b""), metadata)
+        # As on Azure, a trigger gives bytes whatever its dataType.
+        value = await read_blob(self._blobs, path, etag, properties["ContentLength"])
+        return Event(value, metadata) if value else None

@@ -1,0 +1,132 @@
+"""Moving work that waits in other queues to the function's own.
+
+There are three kinds: Azure's queue for the app, the queues of version 1 (one for each account,
+container and pattern), and the queue of work that was parked for this account. A message is sent
+here before it is deleted there, and the receipt lets only one copy run.
+
+A message stays where it is unless its blob is in this account, since it may be another account's.
+The bookmark sums up those that stayed, and a queue is gone through again only when it differs.
+"""
+
+import asyncio
+
+import msgspec
+from msgspec.structs import replace
+
+from funcyard_bindings.listening import log
+from funcyard_bindings.options import shared
+from funcyard_bindings.storage.blob_azure import QUEUE_PREFIX, AzureHost, AzureWork
+from funcyard_bindings.storage.blob_listing import Version, list_page
+from funcyard_bindings.storage.blob_receipts import HOSTS
+from funcyard_bindings.storage.blob_scan import Bookmark, Scan
+from funcyard_bindings.storage.blob_work import Work, decode, digest, exists
+from funcyard_bindings.storage.queue_client import MAX_BATCH, Message, Queue
+
+LOOK_EVERY_S = 60.0
+_VERSION_1_PREFIX = "funcyard-blobs-"
+_HOLD_S = 300
+
+
+class _Version1Work(msgspec.Struct):
+    blob: Version
+
+
+def version_1_id(scan: Scan, account: str) -> str:
+    """The name of a bookmark, and the end of its queue's. Only a key came with an account."""
+    return digest(scan.function_path, account, scan.container, scan.pattern.text)
+
+
+async def version_1_queues(scan: Scan) -> list[str]:
+    page = await list_page(scan.host, HOSTS, scan.bookmarks)
+    names = (blob.version.name.removeprefix(scan.bookmarks) for blob in page.blobs)
+    return [_VERSION_1_PREFIX + name for name in names if len(name) == 32 and name.isalnum()]
+
+
+async def inherited_queues(scan: Scan, bookmark: Bookmark) -> dict[str, str]:
+    names = [scan.work.parked(scan.account).name, *await version_1_queues(scan)]
+    names += [QUEUE_PREFIX + host_id for host_id in bookmark.azure_ids]
+    return {name: bookmark.inherited.get(name, "") for name in names}
+
+
+def _summary(texts: list[str], count: int) -> str:
+    """Of a queue's messages. A peek shows only one batch, so a long queue goes by its length."""
+    return digest(*sorted(texts)) if count < MAX_BATCH else str(count)
+
+
+async def may_have_work(scan: Scan, name: str, left: str) -> bool:
+    query = {"peekonly": "true", "numofmessages": MAX_BATCH}
+    reply = await scan.queues.request("GET", f"{name}/messages", query, allow=[404])
+    texts = [node.text or "" for node in scan.queues.parse(reply).iter("MessageText")]
+    count = len(texts) if len(texts) < MAX_BATCH else await Queue(scan.queues, name).backlog()
+    if not texts or _summary(texts, count) == left:
+        return False
+    if name.startswith(QUEUE_PREFIX):  # while the app runs on Azure, that queue is its own
+        return not await AzureHost(scan, name.removeprefix(QUEUE_PREFIX)).is_running()
+    return True
+
+
+async def take_work(scan: Scan, name: str, stopping: asyncio.Event) -> str:
+    """Returns a summary of the messages that were left."""
+    queue = Queue(scan.queues, name)
+    left: dict[str, Message] = {}
+
+    async def take(message: Message) -> None:
+        if work := await _work_in(scan, name, message):
+            await scan.work.send(work)
+            await queue.delete(message)
+            del left[message.id]
+
+    # An app's functions share Azure's queue, and each would hide the others' messages from them.
+    async with shared(scan.context, ("inherited queue", name), asyncio.Lock):
+        try:
+            while not stopping.is_set():
+                messages = await queue.receive(MAX_BATCH, _HOLD_S)
+                unseen = [message for message in messages if message.id not in left]
+                left.update((message.id, message) for message in messages)
+                if not unseen:
+                    break
+                async with asyncio.TaskGroup() as group:
+                    for message in unseen:
+                        group.create_task(take(message))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            for message in left.values():
+                await _put_back(queue, message)
+    if left and name.startswith(_VERSION_1_PREFIX):
+        log.info("%d blobs that %s names are gone, or in another account", len(left), name)
+    return _summary([message.text for message in left.values()], len(left))
+
+
+async def _put_back(queue: Queue, message: Message) -> None:
+    if queue.name.startswith(QUEUE_PREFIX):
+        # Azure would count our look as an attempt. Its receipts name no message, so a copy will do.
+        await queue.send(message.text)
+        await queue.delete(message)
+    else:
+        await queue.hide(message, 0)
+
+
+async def _work_in(scan: Scan, queue: str, message: Message) -> Work | None:
+    if queue.startswith(QUEUE_PREFIX):
+        azure = decode(message, AzureWork)
+        if azure is None or not azure.is_for(scan.function):
+            return None
+        return await _located(scan, azure.blob, azure.container_name, replaces="")
+    if not queue.startswith(_VERSION_1_PREFIX):
+        return decode(message, Work)
+    if (old := decode(message, _Version1Work)) is None:
+        return None
+    if queue == _VERSION_1_PREFIX + version_1_id(scan, scan.account):
+        return replace(scan.work_for(old.blob), replaces=message.id)
+    # The message does not name its container, but its receipt does.
+    for container in await scan.receipts.containers_of(old.blob) or [scan.container]:
+        if work := await _located(scan, old.blob, container, message.id):
+            return work
+    return None
+
+
+async def _located(scan: Scan, version: Version, container: str, replaces: str) -> Work | None:
+    if not await exists(scan.blobs, container, version):
+        return None
+    return replace(scan.work_for(version), container=container, replaces=replaces)

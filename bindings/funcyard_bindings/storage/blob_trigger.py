@@ -1,0 +1,157 @@
+"""The `blobTrigger` binding.
+
+One instance at a time scans the container (blob_passes), and sends a message for each new version
+to the function's work queue (blob_work). Every instance takes messages from that queue. A message
+may come from before an edit, or from another revision, so it says where its blob is.
+"""
+
+import asyncio
+import contextlib
+
+import msgspec
+from msgspec.structs import replace
+
+from funcyard_bindings.contract import Binding, BindingContext, Invoker, Reading, Trigger
+from funcyard_bindings.listening import MAX_ATTEMPTS, Running, log
+from funcyard_bindings.options import HostOptions, lease_s
+from funcyard_bindings.storage.blob_events import BlobEvents
+from funcyard_bindings.storage.blob_listing import Version
+from funcyard_bindings.storage.blob_lookout import Lookout
+from funcyard_bindings.storage.blob_passes import Scanner
+from funcyard_bindings.storage.blob_pattern import BlobPattern
+from funcyard_bindings.storage.blob_scan import Scan
+from funcyard_bindings.storage.blob_work import Work, account_name, decode, exists
+from funcyard_bindings.storage.blobs import split_path, watchers
+from funcyard_bindings.storage.client import open_client
+from funcyard_bindings.storage.poller import Poller, Polling, Unreadable, wake_pollers
+from funcyard_bindings.storage.queue_client import MAX_BATCH, Message, Queue
+from funcyard_bindings.storage.queues import encode, uses_base64
+from funcyard_core.errors import AppConfigError, SourceUnavailable
+
+POISON_QUEUE = "webjobs-blobtrigger-poison"
+
+
+class BlobTrigger(Trigger):
+    def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
+        self._binding, self._context = binding, context
+        self._base64 = uses_base64(context)
+        self._scan = Scan(function, binding, context)
+        self._work = self._scan.work
+        self._events = {self._scan.connection: BlobEvents(binding, context)}
+        options = HostOptions(context, "blobs")
+        self.target = options.number("maxDegreeOfParallelism", 8 * context.cores)
+        batch_size = min(self.target // 2 or 1, MAX_BATCH)
+        attempts = options.number("poisonBlobThreshold", MAX_ATTEMPTS)
+        # The scanner wakes the poller, which by itself need only notice leases that have lapsed.
+        longest_poll_s = lease_s(context) / 3
+        self._polling = Polling(batch_size, self.target - batch_size, attempts, longest_poll_s)
+        self._lookout = Lookout(self._scan)
+
+    async def read(self) -> Reading:
+        return Reading(await self._lookout.backlog(), self.target)
+
+    async def listen(self, invoker: Invoker) -> None:
+        scan, queue = self._scan, self._work.queue
+        scanning = Running(invoker)
+        scanner = Scanner(scan, scanning, standing_by=lambda: wake_pollers(self._context, queue))
+        poller = Poller(
+            self._context,
+            queue,
+            self._polling,
+            Running(invoker, beside=scanning),
+            lambda message: self._run(invoker, message),
+            self._poison,
+        )
+
+        async def offer_early(version: Version) -> None:
+            with contextlib.suppress(SourceUnavailable):  # the scan will find it
+                await self._work.offer(scan.work_for(version))
+
+        def written(container: str, name: str, etag: str) -> None:
+            if container == scan.container and scan.pattern.match(name) is not None:
+                scanning.start(offer_early(Version(name, etag)))
+
+        watchers(self._context, scan.blobs).add(written)
+        try:
+            await asyncio.gather(poller.listen(), scanner.run())
+        finally:
+            watchers(self._context, scan.blobs).discard(written)
+
+    async def run_manually(self, invoker: Invoker, text: str) -> None:
+        """Run the function on the blob that the admin API names, as `container/name`."""
+        _, name = split_path(text)
+        if not name:
+            raise ValueError("Name the blob as a container, a slash and a name.")
+        events = self._events[self._scan.connection]
+        await events.run(invoker, text, "", self._scan.pattern.match(name) or {})
+
+    async def _run(self, invoker: Invoker, message: Message) -> bool:
+        if (work := decode(message, Work)) is None:
+            raise Unreadable("does not name a blob")
+        if not await self._work.owns(message, work):
+            return True
+        if (connection := await self._connection_to(work)) is None:
+            await self._park(message, work)
+            return True
+        if connection not in self._events:
+            binding = {**self._binding, "connection": connection}
+            self._events[connection] = BlobEvents(binding, self._context)
+        try:
+            events = self._events[connection]
+            return await events.run(invoker, work.path, work.blob.etag, self._captures(work))
+        except ValueError as error:
+            raise Unreadable(f"names a blob that cannot be read ({error})") from None
+
+    def _captures(self, work: Work) -> dict[str, str]:
+        """By the present pattern or, if an edit has left the blob out, by the one that found it."""
+        name = work.blob.name
+        return self._scan.pattern.match(name) or BlobPattern(work.pattern).match(name) or {}
+
+    async def _connection_to(self, work: Work) -> str | None:
+        """A setting that reaches the work's account."""
+        scan = self._scan
+        for connection in (scan.connection, work.connection, ""):
+            with contextlib.suppress(AppConfigError):
+                if account_name(open_client(self._context, connection, "blob")) == work.account:
+                    return connection
+        # An account has another name under a custom domain, but the same ETags.
+        return scan.connection if await exists(scan.blobs, work.container, work.blob) else None
+
+    async def _park(self, message: Message, work: Work) -> None:
+        queue = self._work.parked(work.account)
+        await self._work.send(replace(work, replaces=message.id), queue)
+        log.warning(
+            "%s cannot reach %r in the account %s. It waits in the queue %s, and will run when "
+            "the trigger's connection names that account again.",
+            self._scan.function,
+            work.path,
+            work.account,
+            queue.name,
+        )
+
+    async def _poison(self, message: Message) -> None:
+        work = decode(message, Work)
+        if work is None or not await self._work.owns(message, work):
+            return
+        if (connection := await self._connection_to(work)) is None:
+            await self._park(message, work)
+            return
+        notice = {
+            "Type": "BlobTrigger",
+            "FunctionId": self._scan.function_id,
+            "BlobType": work.blob.blob_type,
+            "ContainerName": work.container,
+            "BlobName": work.blob.name,
+            "ETag": work.blob.etag,
+        }
+        text = encode(msgspec.json.encode(notice), self._base64)
+        try:
+            queue = Queue(open_client(self._context, connection, "queue"), POISON_QUEUE)
+            await queue.send(text)
+        except (AppConfigError, SourceUnavailable):  # some kinds of account have no queues
+            queue = Queue(self._scan.queues, POISON_QUEUE)
+            await queue.send(text)
+        wake_pollers(self._context, queue)
+
+    async def aclose(self) -> None:
+        self._lookout.close()

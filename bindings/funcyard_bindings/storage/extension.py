@@ -1,0 +1,32 @@
+"""Which class serves each of Storage's binding types."""
+
+from funcyard_bindings.contract import Binding, Extension, Input, Output
+from funcyard_bindings.options import type_of
+from funcyard_bindings.storage.blob_trigger import BlobTrigger
+from funcyard_bindings.storage.blobs import BlobInput, BlobOutput
+from funcyard_bindings.storage.queues import QueueOutput, QueueTrigger
+from funcyard_bindings.storage.tables import TableInput, TableOutput
+
+
+class StorageExtension(Extension):
+    def trigger(self, function: str, binding: Binding) -> QueueTrigger | BlobTrigger:
+        if type_of(binding) == "queuetrigger":
+            return QueueTrigger(function, binding, self.context)
+        return BlobTrigger(function, binding, self.context)
+
+    monitor = trigger
+
+    def input(self, binding: Binding) -> Input:
+        if type_of(binding) == "blob":
+            return BlobInput(binding, self.context)
+        return TableInput(binding, self.context)
+
+    def output(self, binding: Binding) -> Output:
+        if type_of(binding) == "queue":
+            return QueueOutput(binding, self.context)
+        if type_of(binding) == "blob":
+            return BlobOutput(binding, self.context)
+        return TableOutput(binding, self.context)
+
+
+EXTENSION = StorageExtension

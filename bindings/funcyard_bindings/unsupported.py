@@ -1,0 +1,37 @@
+"""Azure's binding types that have no extension here, and what a user can do instead."""
+
+_USE_A_QUEUE = "Move its messages to a Storage queue, RabbitMQ or Redis"
+_USE_A_STREAM = "Move its events to a Redis stream or RabbitMQ"
+_USE_THE_SDK = "Call the service through its SDK from a function with another trigger"
+_USE_STEPS = "Chain its steps through queues"
+_USE_A_WEBHOOK = "Deliver its events to an HTTP trigger as a webhook"
+# How a type starts: (product, remedy)
+_UNSUPPORTED = {
+    ("servicebus",): ("Service Bus", _USE_A_QUEUE),
+    ("eventhub",): ("Event Hubs", _USE_A_STREAM),
+    ("kafka",): ("Kafka", _USE_A_STREAM),
+    ("cosmosdb", "documentdb"): ("Cosmos DB", _USE_THE_SDK),
+    ("orchestration", "activity", "entity", "durable"): ("Durable Functions", _USE_STEPS),
+    ("eventgrid",): ("Event Grid", _USE_A_WEBHOOK),
+    ("signalr",): ("SignalR Service", _USE_THE_SDK),
+    ("webpubsub",): ("Web PubSub", _USE_THE_SDK),
+    ("sql",): ("Azure SQL", _USE_THE_SDK),
+    ("mysql",): ("Azure Database for MySQL", _USE_THE_SDK),
+    ("kusto",): ("Azure Data Explorer", _USE_THE_SDK),
+    ("sendgrid",): ("SendGrid", _USE_THE_SDK),
+    ("twilio",): ("Twilio", _USE_THE_SDK),
+    ("dapr",): ("Dapr", _USE_THE_SDK),
+    ("mcp",): ("Model Context Protocol", "Serve its tools from an HTTP trigger"),
+    ("assistant", "textcompletion", "embeddings", "semanticsearch"): ("Azure OpenAI", _USE_THE_SDK),
+}
+
+
+def why_unsupported(type: str) -> str:
+    """Empty for a type that belongs to no known product."""
+    for starts, (product, remedy) in _UNSUPPORTED.items():
+        if type.lower().startswith(starts):
+            return (
+                f"{product} bindings ({type}) are not supported. "
+                f"{remedy}, or leave this function on Azure."
+            )
+    return ""

@@ -1,0 +1,256 @@
+"""One app: its revisions, instances and triggers, and the work that they add up to."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from funcyard_controller import pins
+from funcyard_controller.context import Context
+from funcyard_controller.drains import Drains
+from funcyard_controller.driver import App
+from funcyard_controller.frontends import FrontEnds
+from funcyard_controller.instance import TrackedInstance
+from funcyard_controller.keyring import Keyring
+from funcyard_controller.recovery import EAGER_RETRIES, Recovery
+from funcyard_controller.revisions import Release, Revisions
+from funcyard_controller.scaling.demand import Backlog, Load
+from funcyard_controller.timers import Timers
+from funcyard_controller.watching import Watcher
+from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, FunctionStatus
+from funcyard_core.wire.control import Assign
+
+# An app is woken this long before a tick, and twice as long again as its instances take to start.
+TIMER_MARGIN_S = 10
+ASSUMED_START_S = 10
+# A package that differs at every download must not roll out without a pause.
+REPACKAGE_S = 10
+
+
+class AppState:
+    def __init__(
+        self,
+        context: Context,
+        app: App,
+        members: dict[str, TrackedInstance],
+        changed: Callable[[], None],
+    ) -> None:
+        self.key = f"{app.namespace}/{app.name}"
+        self.app = app
+        self.members = members  # by name, those that are leaving too
+        self.changed = changed
+        self.plan: FunctionPlanSpec | None = None
+        self.revisions = Revisions(app)
+        self.revisions.set_app(app)
+        self.keyring = Keyring(context, app, changed)
+        self.timers = Timers(app.status.timers)
+        self.watcher: Watcher | None = None
+        self.loaded_s = -math.inf  # when a new revision last loaded
+        self._context = context
+        self._start_s: float | None = None
+        self._fitted = False
+        self._watched: object = None
+        self._repackaged_s = -math.inf
+        self.drains = Drains(members)
+        self.recovery = Recovery()
+        if (serving := self.revisions.serving) is not None:
+            shown = app.status.functions if app.status.revision == serving.id else []
+            errors = serving.broken | {f.name: f.error for f in shown if f.error}
+            self.recovery.start(serving, errors, context.now())
+
+    @property
+    def plan_name(self) -> str:
+        return self.app.spec.plan or DEFAULT_PLAN
+
+    @property
+    def live(self) -> list[TrackedInstance]:
+        return [member for member in self.members.values() if not member.leaving]
+
+    @property
+    def timer_lead_s(self) -> float:
+        return TIMER_MARGIN_S + 2 * (ASSUMED_START_S if self._start_s is None else self._start_s)
+
+    @property
+    def function_statuses(self) -> list[FunctionStatus]:
+        serving, errors = self.revisions.serving, self.recovery.errors
+        return [
+            each.model_copy(update={"error": errors[each.name]}) if each.name in errors else each
+            for each in (serving.statuses if serving else ())
+        ]
+
+    def set_app(self, app: App) -> None:
+        self.app, self._fitted = app, False
+        self.revisions.set_app(app)
+        self.keyring.set_app(app)
+
+    def close(self) -> None:
+        self.keyring.close()
+        if self.watcher is not None:
+            self.watcher.close()
+
+    def note_failure(self, member: TrackedInstance) -> None:
+        problem, release = member.failure, self.revisions.find(member.instance.revision)
+        assert problem is not None
+        if member.welcomed and member.phase != "failed":
+            # It did serve, so a new one is likely to as well.
+            message = self.revisions.redact(f"Replacing {member.name}. {problem.message}")
+            self._context.driver.record_event(self.app, problem.reason, message, warning=True)
+        elif problem.reason == "StillBroken":
+            self.recovery.note_failure(self._context.now())
+        elif release is not None:
+            # While the serving revision cannot start, the app may be down, so it is tried sooner.
+            eager = release is self.revisions.serving and release.setback.failures < EAGER_RETRIES
+            release.setback.note(problem, self._context.now(), longest_s=30 if eager else 300)
+
+    def refresh(self, plan: FunctionPlanSpec | None) -> None:
+        """Take in what has happened since the last pass."""
+        for member in list(self.members.values()):
+            if (release := self.revisions.find(member.instance.revision)) is not None:
+                self._check_package(member, release)
+        if plan is not None and not (self._fitted and plan is self.plan):
+            self._fitted = True
+            for release in self.revisions.in_use:
+                release.fit(self._context, self.app.namespace, plan)
+        self.plan = plan
+        for member in list(self.members.values()):
+            member.check()
+        arrivals = [member for member in self.members.values() if self._take_in(member)]
+        self._watch()
+        serving = self.revisions.serving
+        ready = [m for m in self.live if m.ready and serving and m.instance.revision == serving.id]
+        ready.sort(key=lambda member: member.instance.created_s)
+        if serving is not None:
+            self.recovery.update(serving, ready, self._context.now())
+        if any(member.function_errors for member in arrivals):
+            self.recovery.note_failure(self._context.now())
+        if ready and all(member.assigned and member in arrivals for member in ready):
+            self.timers.app_started()
+        connected = [member for member in ready if member.host is not None]
+        self.timers.advance(self.members, connected, self._context.wall())
+
+    def _check_package(self, member: TrackedInstance, release: Release) -> None:
+        was_stale, now_s = release.stale, self._context.now()
+        pins.check_package(member, release)
+        if release.stale == was_stale:
+            return
+        before = self.revisions.candidate
+        self.set_app(self.app)
+        if release.stale and (candidate := self.revisions.candidate) and candidate is not before:
+            self._repackaged_s = max(now_s, self._repackaged_s + REPACKAGE_S)
+            candidate.setback.retry_s = self._repackaged_s
+
+    def _take_in(self, member: TrackedInstance) -> bool:
+        """Whether it has just become ready."""
+        release = self.revisions.find(member.instance.revision)
+        if not member.ready or release is None:
+            return False
+        if member.info is not None:
+            member.load_errors = release.learn(member.info)
+        member.info = None
+        if release is self.revisions.candidate:
+            self.revisions.promote()
+            self.loaded_s = self._context.now()
+            release.setback.clear()
+        if member.welcomed:
+            return False
+        member.welcomed = True
+        release.setback.clear()
+        if member.assigned:
+            # A start from a placeholder says little about the next one, which may be cold.
+            self._start_s = max(member.ready_s - member.since_s, 0.9 * (self._start_s or 0))
+        return True
+
+    def _watch(self) -> None:
+        serving = self.revisions.serving
+        scales = self.plan is not None and self.plan.tier != "Dedicated"
+        subject = serving and (serving.id, serving.info, serving.fingerprint, scales)
+        if serving is None or subject == self._watched:
+            return
+        self._watched = subject
+        self.keyring.expect(serving.http_functions, serving.info.system_keys)
+        self.timers.configure(serving, self._context.wall())
+        if self.watcher is not None:
+            self.watcher.close()
+        self.watcher = Watcher(self._context, self.app, serving, self.changed) if scales else None
+
+    def load(self, frontends: FrontEnds) -> Load:
+        live, serving = self.live, self.revisions.serving
+        running: Counter[str] = Counter()
+        for member in live:
+            running.update(member.report.event_calls if member.report else {})
+        # More instances would not help a function that cannot load: its work waits for Recovery.
+        unserved = self.recovery.unserved
+        watches = self.watcher.watches if self.watcher else {}
+        watches = {name: watch for name, watch in watches.items() if name not in unserved}
+        duty = self.timers.duty(self._context.wall() + self.timer_lead_s, unserved)
+        if not duty and any(member.event_calls for member in live):
+            duty = "calls are running"
+        unknown, now_s = "", self._context.now()
+        if not frontends.known and (serving is None or serving.takes_requests):
+            unknown = "the FrontEnds have not reported"
+        for name, watch in watches.items():
+            if watch.backlog is None or (self.watcher and self.watcher.is_overdue(name, now_s)):
+                unknown = f"the source of {name} has not been read"
+            if watch.blind:
+                duty = duty or f"the controller cannot watch the source of {name}"
+        unwatched = self.watcher is None and bool(serving and serving.event_functions)
+        backlog = any(watch.backlog for watch in watches.values())
+        self.drains.update(now_s, events_wait=bool(duty) or backlog or unwatched)
+        return Load(
+            # Hosts see the requests of a FrontEnd that has lost the controller.
+            requests=max(frontends.requests[self.key], sum(m.http_calls for m in live)),
+            held_since_s=frontends.held_since_s(self.key),
+            backlogs=[
+                Backlog(name, watch.events(running[name]), max(1, watch.target))
+                for name, watch in watches.items()
+                # Before its first reading, a source's target is not known either.
+                if watch.backlog is not None
+            ],
+            duty=duty,
+            unknown=unknown,
+            serving=any(member.ready for member in live),
+        )
+
+    def brief_hosts(self, hostname: str, *, retrying: bool) -> None:
+        """Give each host its app, its app's new keys, or leave to exit.
+
+        With `retrying`, a new instance is wanted only if it loads a function that others lack.
+        """
+        self.keyring.sync()
+        # A host that exits or restarts forgets its ticks, and a later controller would take one
+        # whose end is not stored for lost.
+        unstored = self.timers.with_unstored_ends()
+        ticking = unstored | self.timers.with_open_ticks()
+        for member in self.members.values():
+            if (host := member.host) is None:
+                continue
+            if member.name not in ticking:
+                host.release()
+            if not self.keyring.usable:
+                continue
+            if not host.awaits_app:
+                host.set_keys(self.keyring.keys)
+            elif self.plan and not member.leaving and member.name not in unstored:
+                if (release := self.revisions.find(member.instance.revision)) is None:
+                    member.leave()
+                elif not pins.must_wait_for_pin(member, release, self.members.values()):
+                    host.assign(self._assignment(member, release, hostname, retrying))
+
+    def _assignment(
+        self, member: TrackedInstance, release: Release, hostname: str, retrying: bool
+    ) -> Assign:
+        assert self.plan is not None
+        serving, errors = self.revisions.serving, self.recovery.errors
+        # A new revision is held to what works now, if the serving one is there to fall back on.
+        runnable = serving.runnable if serving and release is not serving else []
+        if serving and serving.stale and not any(other.ready for other in self.live):
+            runnable = []
+        return release.assignment(
+            self._context,
+            self.app,
+            keys=self.keyring.keys,
+            tier=self.plan.tier,
+            hostname=hostname,
+            must_load=[f.name for f in runnable if f.name not in self.recovery.unserved],
+            must_recover=list(errors) if retrying and release is serving else [],
+            warmup=not member.restarts and self.plan.tier != "Consumption",
+        )

@@ -1,0 +1,375 @@
+"""The scale controller: it keeps the books, and runs a pass over whatever has changed.
+
+Every event only marks an app or a plan. The pass that follows, in the same turn of the event loop
+and with no `await` in it, decides from the whole state, so lost and repeated events do no harm.
+MarkedApps bounds how long one pass takes.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from funcyard_controller import views
+from funcyard_controller.app_scaler import AppScaler, Upgrades
+from funcyard_controller.apps import AppState
+from funcyard_controller.context import Alarm, Context, log, next_review_s
+from funcyard_controller.control_server import Connection, ControlServer, Hello
+from funcyard_controller.driver import App, Caller, Driver, Instance, Plan, Shape
+from funcyard_controller.frontends import FrontEnds
+from funcyard_controller.hostnames import Hostnames
+from funcyard_controller.hosts import Host
+from funcyard_controller.instance import TrackedInstance
+from funcyard_controller.marked_apps import MarkedApps
+from funcyard_controller.options import Options
+from funcyard_controller.plans import PlanState
+from funcyard_controller.routes import route_of
+from funcyard_controller.snapshot import Snapshot
+from funcyard_controller.status import AppReporter, PlanReporter
+from funcyard_core.wire.channel import ProtocolError
+from funcyard_core.wire.control import HostHello
+
+MAX_TOMBSTONES = 4096
+# The wall clock may jump, as when a laptop wakes, so a wait for a timer is taken in parts.
+LONGEST_WAIT_S = 30
+
+
+class _AppEntry:
+    def __init__(self, steering: AppScaler, reporter: AppReporter, alarm: Alarm) -> None:
+        self.state, self.steering, self.reporter = steering.state, steering, reporter
+        self.alarm = alarm
+        self.plan_key = ""
+
+
+class _PlanEntry:
+    def __init__(self, state: PlanState, reporter: PlanReporter, alarm: Alarm) -> None:
+        self.state, self.reporter, self.alarm = state, reporter, alarm
+
+
+class Controller(Collector):
+    """A Fleet. It runs once: to lead again, make another."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        options: Options,
+        *,
+        wall: Callable[[], float] = time.time,
+        cpu: Callable[[], float] = time.thread_time,
+    ) -> None:
+        self._context = Context(driver, options, wall, cpu)
+        self.control_server = ControlServer(self._context, self._welcome)
+        self._frontends = FrontEnds(self._context, self._mark_app)
+        self._hostnames = Hostnames(options.domain, self._mark_app)
+        self._upgrades = Upgrades()
+        self._apps: dict[str, _AppEntry] = {}
+        self._plans: dict[str, _PlanEntry] = {}
+        self._members: dict[str, TrackedInstance] = {}
+        # By app and uid, since an instance may be listed before its app, or outlast it.
+        self._crews: defaultdict[tuple[str, str], dict[str, TrackedInstance]] = defaultdict(dict)
+        self._tombstones: dict[str, None] = {}  # names are never used twice
+        self._marked_apps = MarkedApps(self._context, self._schedule)
+        self._marked_plans: dict[str, None] = {}
+        self._scheduled = False
+        self._pass_began_s = (0.0, 0.0)  # on the loop's clock and on the wall's
+
+    @property
+    def collector(self) -> Collector:
+        return self
+
+    async def listen(self, address: str, port: int) -> int:
+        """Returns the port. Callers are kept waiting until `run` starts."""
+        return await self.control_server.listen(address, port)
+
+    async def run(self) -> None:
+        """Call this once the driver has given its first full listing. It ends when cancelled."""
+        try:
+            self._context.start()
+            self._pass()
+            await asyncio.Future()
+        finally:
+            self._context.running.clear()
+            self.control_server.close()
+            await self._context.stop()
+
+    def set_plan(self, plan: Plan) -> None:
+        state = self._plan(f"{plan.namespace}/{plan.name}")
+        known = state.plan
+        if known is None or known.uid != plan.uid or known.generation <= plan.generation:
+            self._replace_plan(state, plan)
+
+    def remove_plan(self, key: str) -> None:
+        self._replace_plan(self._plan(key), None)
+
+    def set_app(self, app: App) -> None:
+        key = f"{app.namespace}/{app.name}"
+        if key in self._apps and self._apps[key].state.app.uid != app.uid:
+            self.remove_app(key)
+        if (entry := self._apps.get(key)) is None:
+            entry = self._add_app(key, app)
+        elif app.generation >= entry.state.app.generation:
+            entry.state.set_app(app)
+        else:
+            return
+        if entry.plan_key != (plan_key := f"{app.namespace}/{entry.state.plan_name}"):
+            if entry.plan_key:
+                self._plan(entry.plan_key).withdraw(key)
+            entry.plan_key = plan_key
+            self._plan(plan_key).apps[key] = entry.steering
+        self._hostnames.set_app(key, app)
+        self._mark_app(key)
+
+    def remove_app(self, key: str) -> None:
+        if (entry := self._apps.pop(key, None)) is None:
+            return
+        entry.state.close()
+        entry.reporter.writer.close()
+        entry.alarm.set(math.inf)
+        self._marked_apps.remove(key)
+        self._plan(entry.plan_key).withdraw(key)
+        for member in entry.state.members.values():
+            member.leave()
+        if not entry.state.members:
+            del self._crews[key, entry.state.app.uid]
+        self._upgrades.finish(key)
+        self._hostnames.set_app(key, None)
+        self._frontends.set_route(key, None)
+        self._mark_lone_app()
+
+    def set_instance(self, instance: Instance) -> None:
+        key = f"{instance.namespace}/{instance.name}"
+        if (member := self._members.get(key)) is not None:
+            member.observe(instance)
+            self._member_changed(member)
+        elif key not in self._tombstones:
+            self._enlist(instance, None)
+
+    def remove_instance(self, key: str) -> None:
+        if (member := self._members.get(key)) is None:
+            self._bury(key)
+        else:
+            member.removed()
+            self._member_changed(member)
+
+    async def snapshot(self, namespace: str | None = None, inspect: bool = False) -> Snapshot:
+        """With `inspect`, it asks every host for its processes and its functions' figures."""
+        hosts = {
+            key: member.host
+            for key, member in self._members.items()
+            if inspect and member.host and namespace in (None, member.instance.namespace)
+        }
+        answers = await asyncio.gather(*(host.inspect() for host in hosts.values()))
+        inspections = dict(zip(hosts, answers, strict=True))
+        known = self._frontends.known
+        return Snapshot(
+            time_s=self._context.wall(),
+            frontends=len(self._frontends),
+            plans=[
+                views.plan_view(plan.state, inspections)
+                for _, plan in sorted(self._plans.items())
+                if plan.state.spec and namespace in (None, plan.state.namespace)
+            ],
+            apps=[
+                views.app_view(
+                    app.steering, app.reporter, self._hostnames.of(key)[0], known, inspections
+                )
+                for key, app in sorted(self._apps.items())
+                if namespace in (None, app.state.app.namespace)
+            ],
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        yield from views.app_metrics((app.steering, app.reporter) for app in self._apps.values())
+        yield from views.plan_metrics(plan.state for plan in self._plans.values())
+        yield GaugeMetricFamily("funcyard_frontends", "Connected FrontEnds", len(self._frontends))
+        yield CounterMetricFamily(
+            "funcyard_callers_refused",
+            "Callers that failed to identify",
+            self.control_server.refused,
+        )
+
+    def _add_app(self, key: str, app: App) -> _AppEntry:
+        context = self._context
+        state = AppState(context, app, self._crews[key, app.uid], lambda: self._mark_app(key))
+        steering = AppScaler(context, state, self._upgrades)
+        reporter = AppReporter(context, steering, self._hostnames.own_name(app))
+        self._mark_lone_app()
+        self._marked_apps.add(key)
+        self._apps[key] = entry = _AppEntry(steering, reporter, Alarm(context, state.changed))
+        return entry
+
+    def _mark_lone_app(self) -> None:
+        if len(self._apps) == 1:
+            self._mark_app(next(iter(self._apps)))
+
+    def _plan(self, key: str) -> PlanState:
+        """The plan's books, marked for the next pass. They are kept while anything names it."""
+        if key not in self._plans:
+            state = PlanState(self._context, key, self._enlist, self._member_changed)
+            alarm = Alarm(self._context, lambda: self._mark_plan(key))
+            self._plans[key] = _PlanEntry(state, PlanReporter(self._context, state), alarm)
+        self._mark_plan(key)
+        return self._plans[key].state
+
+    def _replace_plan(self, state: PlanState, plan: Plan | None) -> None:
+        before, state.plan = state.spec, plan
+        if state.spec != before:
+            for key in state.apps:
+                self._mark_app(key)
+
+    def _enlist(self, instance: Instance, shape: Shape | None) -> TrackedInstance:
+        member = TrackedInstance(self._context, instance, self._member_changed, shape)
+        self._members[member.key] = member
+        self._member_changed(member)
+        return member
+
+    def _bury(self, key: str) -> None:
+        self._tombstones[key] = None
+        if len(self._tombstones) > MAX_TOMBSTONES:
+            del self._tombstones[next(iter(self._tombstones))]
+
+    def _owner(self, member: TrackedInstance) -> _AppEntry | None:
+        instance = member.instance
+        entry = self._apps.get(f"{instance.namespace}/{instance.app or ''}")
+        return entry if entry and entry.state.app.uid == instance.app_uid else None
+
+    def _member_changed(self, member: TrackedInstance) -> None:
+        if member.key not in self._members:
+            return
+        instance, owner = member.instance, self._owner(member)
+        plan = self._plan(f"{instance.namespace}/{instance.plan}")
+        plan.members[member.name] = member
+        crew = (f"{instance.namespace}/{instance.app}", instance.app_uid)
+        if instance.app is not None:
+            self._crews[crew][member.name] = member
+        if owner is not None:
+            self._mark_app(owner.state.key)
+        if member.failure is not None:
+            if owner is not None:
+                owner.state.note_failure(member)
+            elif instance.app is None:
+                plan.setback.note(member.failure, self._context.now())
+            member.failure = None
+        if member.gone:
+            del self._members[member.key], plan.members[member.name]
+            self._bury(member.key)
+            if member.host is not None:
+                member.host.hang_up("its instance has gone")
+            if instance.app is not None:
+                del self._crews[crew][member.name]
+                if owner is None and not self._crews[crew]:
+                    del self._crews[crew]
+
+    def _welcome(self, connection: Connection, hello: Hello, caller: Caller) -> None:
+        if not isinstance(hello, HostHello):
+            self._frontends.admit(connection)
+        elif (member := self._members.get(caller.instance)) is None:
+            raise ProtocolError("its instance is not known")
+        else:
+            Host(self._context, member, connection, hello, caller, self._app_of)
+
+    def _app_of(self, member: TrackedInstance) -> AppState | None:
+        return owner.state if (owner := self._owner(member)) else None
+
+    def _mark_app(self, key: str) -> None:
+        self._marked_apps.mark(key)
+
+    def _mark_plan(self, key: str) -> None:
+        self._marked_plans[key] = None
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._scheduled and self._context.running.is_set():
+            self._scheduled = True
+            self._context.loop.call_soon(self._pass)
+
+    def _pass(self) -> None:
+        self._scheduled = False
+        if not self._context.running.is_set():
+            return
+        self._pass_began_s = self._context.now(), self._context.wall()
+        plans, self._marked_plans = self._marked_plans, {}
+        assessed: dict[str, list[AppScaler]] = {key: [] for key in plans if key in self._plans}
+        for key in self._marked_apps.take():
+            entry = self._apps[key]
+            with self._isolated(key, entry.alarm):
+                plan = self._plans[entry.plan_key].state
+                entry.state.refresh(plan.spec)
+                entry.steering.assess(entry.state.load(self._frontends))
+                plan.enter(entry.steering)
+                assessed.setdefault(entry.plan_key, []).append(entry.steering)
+        for key, steerings in assessed.items():
+            with self._isolated(key, self._plans[key].alarm):
+                self._reconcile(self._plans[key], steerings)
+        self._frontends.send_routes()
+
+    @contextmanager
+    def _isolated(self, key: str, alarm: Alarm) -> Iterator[None]:
+        """One tenant's oddity must not stop the pass for the others."""
+        try:
+            yield
+        except Exception:
+            log.exception("The pass over %s failed", key)
+            alarm.set(self._context.now() + 5)
+
+    def _reconcile(self, entry: _PlanEntry, assessed: list[AppScaler]) -> None:
+        plan = entry.state
+        for member in list(plan.members.values()):
+            if self._owner(member) is None:
+                member.check()
+                if member.host is not None:
+                    member.host.release()
+                if member.instance.app is not None:
+                    member.leave()
+        for steering in plan.reconcile(assessed):
+            app = self._apps[steering.state.key]
+            with self._isolated(app.state.key, app.alarm):
+                self._marked_apps.publish(app.state.key, partial(self._publish, app))
+        for member in plan.members.values():
+            member.sync()
+        entry.reporter.update()
+        busy = plan.members or plan.short
+        entry.alarm.set(next_review_s(self._context.now()) if busy else math.inf)
+        if not (plan.plan or plan.apps or plan.members):
+            entry.reporter.writer.close()
+            del self._plans[plan.key]
+
+    def _publish(self, entry: _AppEntry) -> None:
+        state, steering = entry.state, entry.steering
+        held, refused = self._hostnames.of(state.key)
+        state.brief_hosts(held[0], retrying=steering.retrying)
+        lone = self._context.options.lone_app_takes_any_host and len(self._apps) == 1
+        self._frontends.set_route(state.key, route_of(steering, [*held, "*"] if lone else held))
+        entry.reporter.update(held, refused)
+        steering.journal.sample(
+            self._context.wall(),
+            len(state.live),
+            steering.claim.wanted if steering.claim else 0,
+            steering.load.requests,
+            sum(backlog.events for backlog in steering.load.backlogs),
+        )
+        entry.alarm.set(self._next_review_s(entry))
+
+    def _next_review_s(self, entry: _AppEntry) -> float:
+        # From the start of the pass: whatever has come due since, the pass may not have seen.
+        state, (now_s, wall_s) = entry.state, self._pass_began_s
+        lead_s = state.timer_lead_s
+        waits_s = [
+            state.timers.next_due_s(wall_s) - wall_s,
+            state.timers.next_due_s(wall_s + lead_s) - lead_s - wall_s,
+            state.recovery.retry_s - now_s,
+            *(release.setback.retry_s - now_s for release in state.revisions.in_use),
+        ]
+        at_s = min(
+            (now_s + min(wait_s, LONGEST_WAIT_S) for wait_s in waits_s if 0 < wait_s < math.inf),
+            default=math.inf,
+        )
+        if state.members or entry.steering.claim or entry.reporter.is_provisional:
+            return min(at_s, next_review_s(now_s))
+        return at_s

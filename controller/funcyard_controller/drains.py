@@ -1,0 +1,50 @@
+"""An app's instances whose listeners were stopped through the admin API.
+
+Such an instance serves HTTP until it is resumed. If events wait meanwhile it is replaced, as in a
+rollout. The caller's drain/status and resume may reach any instance, which then asks here.
+"""
+
+import math
+from collections.abc import Mapping
+
+from funcyard_controller.instance import TrackedInstance
+from funcyard_core.wire.control import DrainStatus, Resume
+
+REMEMBER_S = 600  # drain/status says Completed for this long after the instance has gone
+
+
+class Drains:
+    def __init__(self, members: Mapping[str, TrackedInstance]) -> None:
+        self.to_replace: set[str] = set()
+        self._members = members
+        self._paused: set[str] = set()
+        self._unresumed: set[str] = set()  # a report still says "paused" just after a resume
+        self._seen_s = -math.inf
+
+    def update(self, now_s: float, *, events_wait: bool = False) -> None:
+        paused = {name for name, member in self._members.items() if member.paused}
+        self._unresumed = (self._unresumed | (paused - self._paused)) & paused
+        self._paused = paused
+        self.to_replace = set(self._unresumed) if events_wait else self.to_replace & self._unresumed
+        if self._unresumed:
+            self._seen_s = now_s
+
+    def status(self, now_s: float) -> DrainStatus | None:
+        self.update(now_s)
+        if now_s - self._seen_s > REMEMBER_S:
+            return None
+        reports = (self._members[name].report for name in self._unresumed)
+        drains = [report.drain for report in reports if report and report.drain]
+        return DrainStatus(
+            state="Completed" if all(d.state == "Completed" for d in drains) else "InProgress",
+            outstanding_invocations=sum(drain.outstanding_invocations for drain in drains),
+        )
+
+    def resume(self, now_s: float) -> None:
+        self.update(now_s)
+        for name in self._paused:
+            if (host := self._members[name].host) is not None:
+                host.tell(Resume())
+                self._unresumed.discard(name)
+        self._seen_s = -math.inf
+        self.update(now_s)

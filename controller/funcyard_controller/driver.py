@@ -1,0 +1,187 @@
+"""What the controller and a driver ask of each other.
+
+The driver tells a Fleet what exists; the controller acts through the Driver. Apps, plans and
+instances are each keyed by "namespace/name".
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from pydantic import ConfigDict
+
+from funcyard_bindings.contract import WorkloadIdentity
+from funcyard_core.resources import (
+    FunctionAppSpec,
+    FunctionAppStatus,
+    FunctionPlanSpec,
+    FunctionPlanStatus,
+    Model,
+    PodOptions,
+)
+
+# The fields of an app's spec that make a revision, and that a rollback restores.
+REVISION_FIELDS = (
+    "runtime",
+    "package",
+    "settings",
+    "settings_from",
+    "cors",
+    *PodOptions.model_fields,
+)
+
+
+class Problem(Exception):
+    """Why something cannot be done, fit for a condition. Drivers raise it or report it."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+
+
+class Revision(Model):
+    """One version of an app's code and settings. It holds secrets, and is stored as one."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format: int = 1
+    id: str
+    spec: FunctionAppSpec
+    settings: dict[str, str]  # with settingsFrom merged in
+    edition: str = ""
+    info: dict[str, Any] | None = None  # the AppInfo that a host reported
+    # What was first loaded from a package whose contents may change: the digest of a zip's files,
+    # or an Instance's image_id.
+    pin: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    namespace: str
+    name: str
+    spec: FunctionPlanSpec
+    uid: str = ""
+    generation: int = 1
+    status: FunctionPlanStatus = field(default_factory=FunctionPlanStatus)
+
+
+@dataclass(frozen=True)
+class App:
+    """A FunctionApp with all that it refers to. The driver sets it anew when any of it changes."""
+
+    namespace: str
+    name: str
+    spec: FunctionAppSpec
+    settings: Mapping[str, str]  # with settingsFrom merged in
+    uid: str = ""
+    generation: int = 1
+    created_s: float = 0  # the older of two apps keeps a host name that both claim
+    keys: Mapping[str, str] = field(default_factory=dict)
+    problem: Problem | None = None  # such as a missing Secret; the serving revision carries on
+    edition: str = ""  # a local run changes this on every edit, to make a new revision
+    # As stored. The controller reads these two only when it first sees the app.
+    status: FunctionAppStatus = field(default_factory=FunctionAppStatus)
+    revisions: Sequence[Revision] = ()  # the serving one, then the previous one
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What cannot change once an instance runs. A placeholder suits the apps of its shape."""
+
+    stack: str
+    version: str | None
+    workers: int
+    in_process: bool
+    image: str | None  # an image package, which rules out placeholders
+    pod: PodOptions
+    plan: FunctionPlanSpec  # for its tier, sku and resources
+
+
+@dataclass(frozen=True)
+class Instance:
+    namespace: str
+    name: str
+    plan: str
+    shape: str  # from Driver.fingerprint
+    app: str | None = None  # None for a placeholder
+    app_uid: str = ""
+    revision: str | None = None
+    created_s: float = 0
+    leaving: bool = False  # it was told to go, by anyone, and still counts against the plan
+    ended: bool = False  # it will never run again, and should be deleted
+    problem: Problem | None = None  # such as Unschedulable or ImagePullBackOff
+    version: str = ""  # for the driver's optimistic locks
+    # What its image package resolved to: None until that is known, and "" without one. An id
+    # with "@" can be pulled, and `create_instance` then uses it in place of the shape's image.
+    image_id: str | None = ""
+
+
+@dataclass(frozen=True)
+class Caller:
+    role: Literal["host", "frontend"]
+    instance: str = ""  # a host's key
+    address: str = ""  # a host's, if the driver knows it: then the host's own word is not taken
+
+
+class Fleet(Protocol):
+    """The controller, as a driver sees it. Calls may come late, twice or out of order."""
+
+    def set_plan(self, plan: Plan) -> None: ...
+    def remove_plan(self, key: str) -> None: ...
+    def set_app(self, app: App) -> None: ...
+    def remove_app(self, key: str) -> None: ...
+    def set_instance(self, instance: Instance) -> None: ...
+    def remove_instance(self, key: str) -> None: ...
+
+
+class Driver(Protocol):
+    """Any call may fail; the controller tries again with back-off."""
+
+    # See BindingContext.check_address.
+    check_address: Callable[[str], None] | None
+
+    def fingerprint(self, shape: Shape, namespace: str) -> str:
+        """Equal for instances that are interchangeable, and fit for a label.
+
+        It covers what the driver adds, such as images, so an upgrade outdates instances.
+        Raises Problem for a shape that cannot be made, such as an unknown version.
+        """
+
+    def cores(self, shape: Shape) -> int:
+        """What such an instance's host is told it has. Event sources' targets follow from it."""
+
+    async def create_instance(self, instance: Instance, shape: Shape) -> None:
+        """Harmless to repeat. Problem means that it was not made; after any other error it may
+        have been."""
+
+    async def adopt_instance(self, instance: Instance) -> None:
+        """Record for good that a placeholder is now `instance.app`'s.
+
+        Its host may have the app already. Raises Problem if it has gone or is another app's.
+        """
+
+    async def delete_instance(self, instance: Instance, *, drain: bool = True) -> None:
+        """Send its host SIGTERM; without `drain`, end it within seconds. Harmless to repeat.
+
+        The driver calls `remove_instance` once it has gone, or if it never existed.
+        """
+
+    async def identify(self, token: str) -> Caller | None: ...
+
+    async def workload_identity(self, app: App, revision: Revision) -> WorkloadIdentity | None: ...
+
+    async def save_app_status(self, app: App, status: FunctionAppStatus) -> None: ...
+
+    async def save_plan_status(self, plan: Plan, status: FunctionPlanStatus) -> None: ...
+
+    async def save_revisions(self, app: App, revisions: Sequence[Revision]) -> None:
+        """Store these, in this order, in place of any others."""
+
+    async def change_keys(
+        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+    ) -> dict[str, str]:
+        """Set or, with None, delete keys atomically. Returns all the app's keys."""
+
+    def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+        """Tell the user, without waiting and without failing."""

@@ -1,0 +1,77 @@
+"""Keeping a revision to one version of a package whose contents may change.
+
+That is a zip with no sha256, or an image by its tag. What the revision's first instance gets is
+pinned in the stored revision, and no instance runs anything else under it. If the pinned version
+is no longer to be had, the revision is stale, and the same spec makes a new one.
+"""
+
+from collections.abc import Iterable
+
+from funcyard_controller.driver import Problem
+from funcyard_controller.instance import TrackedInstance
+from funcyard_controller.revisions import Release
+
+
+def check_package(member: TrackedInstance, release: Release) -> None:
+    """Pin what the instance has got, or give the instance up if that is another version."""
+    if not release.may_change or member.leaving:
+        return
+    pin, problem = release.revision.pin, member.problem
+    if _is_image_digest(pin) and problem is not None and problem.reason == "ImagePullBackOff":
+        release.stale = True  # a registry may delete an image that has lost its tag
+    if release.revision.spec.package.image:
+        found = member.instance.image_id if member.observed else None
+    else:
+        found = member.report.package_digest if member.report else None
+    if not found or found == member.package_seen:
+        return
+    # An older instance says nothing about what a new one would get. And one that names its image
+    # by digest has yet to pull it.
+    is_news = not member.inherited and member.package_seen is None
+    if not (_is_image_digest(pin) and found == pin and member.report is None):
+        member.package_seen = found
+        if not pin:
+            release.revision = release.revision.model_copy(update={"pin": found})
+        elif found == pin:
+            release.stale &= not is_news
+        elif _is_image_digest(pin):
+            member.leave()  # it was made before the pin; its successor pulls the right image
+        else:
+            release.stale |= is_news
+            member.fail(package_changed(release), drain=member.ready or member.unheard)
+
+
+def must_wait_for_pin(
+    member: TrackedInstance, release: Release, others: Iterable[TrackedInstance]
+) -> bool:
+    """Whether it could run another version than the revision's if it were given the app now."""
+    if not release.may_change:
+        return False
+    if release.revision.spec.package.image:
+        return not member.observed or member.instance.image_id not in ("", release.revision.pin)
+    return not release.revision.pin and any(
+        other.instance.revision == release.id
+        and other.phase == "loading"
+        and not (other.host and other.host.awaits_app)
+        for other in others
+    )
+
+
+def package_changed(release: Release) -> Problem:
+    package = release.revision.spec.package
+    if package.image:
+        what, remedy = "The image at package.image", "give each build its own tag"
+    elif package.url:
+        what, remedy = "The zip at package.url", "give each zip its own URL, or set package.sha256"
+    else:
+        what, remedy = "The zip at package.path", "give each zip its own name"
+    return Problem(
+        "PackageChanged",
+        f"{what} is no longer the one that revision {release.id} loaded, so that revision can "
+        "start no more instances. What is there now rolls out as a new revision, if it loads. To "
+        f"go back, put the old one back; to choose when code changes, {remedy}.",
+    )
+
+
+def _is_image_digest(pin: str) -> bool:
+    return "@" in pin

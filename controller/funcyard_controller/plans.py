@@ -1,0 +1,246 @@
+"""One plan. Only here do instances come to be, so only here is maximumBurst kept."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from funcyard_controller.app_scaler import AppScaler
+from funcyard_controller.context import Backoff, Context
+from funcyard_controller.driver import App, Instance, Plan, Problem, Revision, Shape
+from funcyard_controller.instance import TrackedInstance, new_name
+from funcyard_controller.revisions import Release, instance_spec
+from funcyard_controller.scaling.placeholders import Likelihood, apportion
+from funcyard_controller.scaling.sharing import Claim, share
+from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, PodOptions
+
+# An instance that has been draining this long has a long job, and its room is not counted on.
+SLOW_DRAIN_S = 15
+# Starting or stopping a placeholder takes CPU from an app that is waking beside it.
+WAKE_S = 3
+
+
+class PlanState:
+    def __init__(
+        self,
+        context: Context,
+        key: str,
+        enlist: Callable[[Instance, Shape], TrackedInstance],
+        adopted: Callable[[TrackedInstance], None],
+    ) -> None:
+        self.key = key
+        self.namespace, self.name = key.split("/")
+        self.plan: Plan | None = None
+        self.members: dict[str, TrackedInstance] = {}
+        self.apps: dict[str, AppScaler] = {}
+        self.setback = Backoff()  # of its placeholders
+        self.reserved = 0
+        self.short = False  # of placeholders
+        self._context = context
+        self._enlist = enlist
+        self._adopted = adopted
+        # A sleeping app is in neither of these, so it costs a pass nothing.
+        self._claims: dict[str, Claim] = {}
+        self._waiting: set[str] = set()
+        self._shared: tuple[int, dict[str, int]] | None = None
+        self._entries: dict[str, tuple[int, str]] = {}  # by app: its reservation and shape
+        self._pools: dict[str, tuple[Shape, Likelihood]] = {}
+
+    @property
+    def spec(self) -> FunctionPlanSpec | None:
+        if self.plan is not None:
+            return self.plan.spec
+        implicit = self.name == DEFAULT_PLAN and self.apps
+        return self._context.options.implicit_plan if implicit else None
+
+    @property
+    def placeholders(self) -> list[TrackedInstance]:
+        return [m for m in self.members.values() if m.instance.app is None and not m.leaving]
+
+    def enter(self, app: AppScaler) -> None:
+        """Take note of what an app now asks."""
+        key, main = app.state.key, app.state.revisions.main
+        if self._claims.get(key) != app.claim:
+            self._shared = None
+            if app.claim is None:
+                del self._claims[key]
+            else:
+                self._claims[key] = app.claim
+        shape = main.shape if main and main.shape and not main.shape.image else None
+        entry = (app.policy.floor, main.fingerprint if main and shape else "")
+        if self._entries.get(key) != entry:
+            if shape is not None:
+                self._pools.setdefault(entry[1], (shape, Likelihood()))[1].apps += 1
+            self._strike(key)
+            self._entries[key] = entry
+            self.reserved += entry[0]
+
+    def withdraw(self, key: str) -> None:
+        del self.apps[key]
+        self._claims.pop(key, None)
+        self._waiting.discard(key)
+        self._shared = None
+        self._strike(key)
+
+    def _strike(self, key: str) -> None:
+        reserved, fingerprint = self._entries.pop(key, (0, ""))
+        self.reserved -= reserved
+        if fingerprint:
+            likelihood = self._pools[fingerprint][1]
+            likelihood.apps -= 1
+            if not likelihood.apps:
+                del self._pools[fingerprint]
+
+    def reconcile(self, assessed: Iterable[AppScaler]) -> list[AppScaler]:
+        """Returns the apps that have acted."""
+        acting = dict.fromkeys(assessed)
+        granted, settled = self._share(), True
+        for app in acting:
+            app.granted = granted.get(app.state.key, 0)
+        for key, number in granted.items():
+            if (app := self.apps[key]).granted != number:
+                app.granted = number
+                if app not in acting:
+                    # It acts on what it assessed, so let it look again first.
+                    app.state.changed()
+                    self._waiting.discard(key)
+                    settled = False
+        for app in acting:
+            app.act()
+            (self._waiting.add if app.to_start else self._waiting.discard)(app.state.key)
+        acting |= dict.fromkeys(self._start_instances())
+        # Until every app has been assessed, it is not known which placeholders the plan needs.
+        if settled and len(self._entries) == len(self.apps):
+            self._keep_placeholders()
+        return list(acting)
+
+    def _share(self) -> dict[str, int]:
+        spec = self.spec
+        capacity = spec.maximum_burst if spec else 0
+        starved = any(c.turn is not None and not c.have for c in self._claims.values())
+        for member in self.members.values():
+            if member.leaving:
+                capacity -= starved and member.leaving_for_s > SLOW_DRAIN_S
+            elif member.instance.app is not None:
+                # An app that moves to another plan keeps its instances until it has new ones.
+                capacity -= f"{self.namespace}/{member.instance.app}" not in self.apps
+        if self._shared is None or self._shared[0] != capacity:
+            self._shared = capacity, share(capacity, self._claims)
+        return self._shared[1]
+
+    def _start_instances(self) -> list[AppScaler]:
+        started: dict[AppScaler, list[Release]] = {}
+
+        def place(key: str) -> tuple[int, float, str]:
+            claim = self._claims[key]
+            return len(self.apps[key].state.live), claim.since_s, key
+
+        line = sorted(map(place, self._waiting))
+        while line:
+            app = self.apps[key := heapq.heappop(line)[-1]]
+            if self._start(app, app.to_start[-1]):
+                started.setdefault(app, []).append(app.to_start.pop())
+                if app.to_start:
+                    heapq.heappush(line, place(key))
+                else:
+                    self._waiting.discard(key)
+        for app, releases in started.items():
+            app.note_started(releases)
+        return list(started)
+
+    def _start(self, steering: AppScaler, release: Release) -> bool:
+        assert release.shape is not None
+        app = steering.state.app
+        suitable = [
+            member
+            for member in self.placeholders
+            if member.instance.shape == release.fingerprint and _is_free(member)
+        ]
+        if suitable and not release.shape.image:
+            member = min(suitable, key=lambda m: (m.phase != "placeholder", m.instance.created_s))
+            member.adopt(app.name, app.uid, release.id)
+            self._adopted(member)
+        elif self._room():
+            self._create(release.shape, release.fingerprint, app, release.revision)
+        else:
+            return False
+        if release.fingerprint in self._pools:
+            self._pools[release.fingerprint][1].note_start(self._context.now())
+        return True
+
+    def _room(self) -> int:
+        spec = self.spec
+        return max(0, spec.maximum_burst - len(self.members)) if spec else 0
+
+    def _create(
+        self,
+        shape: Shape,
+        fingerprint: str,
+        app: App | None = None,
+        revision: Revision | None = None,
+    ) -> None:
+        instance = Instance(
+            namespace=self.namespace,
+            name=new_name(app.name if app else self.name),
+            plan=self.name,
+            shape=fingerprint,
+            app=app.name if app else None,
+            app_uid=app.uid if app else "",
+            revision=revision.id if revision else None,
+            image_id=revision.pin if revision and shape.image else "",
+            created_s=self._context.wall(),
+        )
+        self._enlist(instance, shape)
+
+    def _keep_placeholders(self) -> None:
+        now_s, placeholders = self._context.now(), self.placeholders
+        assigned = [m for m in self.members.values() if m.instance.app is not None]
+        pending = sum(len(self.apps[key].to_start) for key in self._waiting)
+        total = 0
+        if (spec := self.spec) is not None and spec.tier != "Consumption":
+            floor = min(spec.minimum_instances, spec.maximum_burst)
+            total = floor - sum(not member.leaving for member in assigned) - pending
+            if pending:
+                total = min(total, spec.maximum_burst - len(assigned) - pending)
+        have = Counter(member.instance.shape for member in placeholders)
+        pools = (self._pools or self._default_pool()) if total > 0 else {}
+        weights = {fingerprint: pool[1].weight(now_s) for fingerprint, pool in pools.items()}
+        wanted = Counter(apportion(total, weights, have))
+        self.short = have != +wanted
+        if not self.short:
+            if all(member.phase == "placeholder" for member in placeholders) and (
+                pools or total <= 0
+            ):
+                self.setback.clear()
+            return
+        waking = any(
+            m.ready_s == math.inf and now_s - m.since_s < WAKE_S for m in assigned if not m.leaving
+        )
+        if waking and not pending and len(self.members) <= (spec.maximum_burst if spec else 0):
+            return
+        surplus = have - wanted
+        for member in sorted(placeholders, key=lambda m: m.phase == "placeholder"):
+            if surplus[member.instance.shape] > 0:
+                surplus[member.instance.shape] -= 1
+                member.leave()
+        if not pending and self.setback.allows(now_s):
+            most = min(self._room(), 1 if self.setback.failures else total)
+            for fingerprint in list((wanted - have).elements())[:most]:
+                self._create(pools[fingerprint][0], fingerprint)
+
+    def _default_pool(self) -> dict[str, tuple[Shape, Likelihood]]:
+        """Until there is an app to go by, the commonest shape."""
+        assert self.spec is not None
+        shape = Shape("python", None, 1, False, None, PodOptions(), instance_spec(self.spec))
+        try:
+            return {self._context.driver.fingerprint(shape, self.namespace): (shape, Likelihood(1))}
+        except Problem as problem:
+            self.setback.note(problem, self._context.now())
+            return {}
+
+
+def _is_free(member: TrackedInstance) -> bool:
+    # One that an earlier controller made may have an app that was never recorded.
+    if member.report is None:
+        return not member.inherited and member.problem is None
+    return member.host is not None and not member.report.revision

@@ -1,0 +1,112 @@
+"""Bounds on what a host says. Function code runs beside it, and may have taken it over."""
+
+import itertools
+import math
+import re
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from funcyard_core.keys import VALID_NAME
+from funcyard_core.wire.control import (
+    LATENCY_BUCKETS_S,
+    AppInfo,
+    DrainStatus,
+    HostReport,
+    Inspection,
+    clip,
+    clip_errors,
+)
+
+MAX_FUNCTIONS = 1000
+MAX_INFO_BYTES = 384 << 10  # it is stored with the revision, twice over, in one Secret
+MAX_SYSTEM_KEYS = 32
+MAX_DEPTH = 64
+MAX_NAME = 128
+MAX_CALLS = 1_000_000
+
+T = TypeVar("T")
+
+
+def bounded_report(report: HostReport) -> HostReport:
+    if report.info is not None and (error := excess(report.info)):
+        return HostReport(phase="failed", reason="BadConfiguration", error=error)
+    return replace(
+        report,
+        app="",
+        revision=report.revision[:MAX_NAME],
+        reason=report.reason if re.fullmatch(r"[A-Za-z]{1,40}", report.reason) else "LoadFailed",
+        error=clip(report.error),
+        info=report.info and _bounded_info(report.info),
+        http_calls=_calls(report.http_calls),
+        event_calls={name: _calls(n) for name, n in _by_function(report.event_calls).items()},
+        ticks=_by_function(report.ticks),
+        trigger_errors={
+            name: clip(text, 500) for name, text in _by_function(report.trigger_errors).items()
+        },
+        worker_error=clip(report.worker_error, 500),
+        package_digest=re.sub(r"\W", "", report.package_digest[:64]),
+        reload_errors=clip_errors(_by_function(report.reload_errors)),
+        drain=report.drain
+        and DrainStatus(
+            state=report.drain.state[:16],
+            outstanding_invocations=_calls(report.drain.outstanding_invocations),
+        ),
+    )
+
+
+def bounded_inspection(inspection: Inspection) -> Inspection:
+    return replace(
+        inspection,
+        processes=[replace(p, name=clip(p.name, 64)) for p in inspection.processes[:64]],
+        functions={
+            name: stats
+            for name, stats in _by_function(inspection.functions).items()
+            if len(stats.buckets) == len(LATENCY_BUCKETS_S) + 1 and math.isfinite(stats.duration_s)
+        },
+    )
+
+
+def excess(info: AppInfo) -> str:
+    """Why the app is too large for the controller to keep, if it is."""
+    if len(info.functions) > MAX_FUNCTIONS:
+        return f"The app has more than {MAX_FUNCTIONS} functions. Split it into several apps."
+    level: list[object] = [info.extensions, *(function.trigger for function in info.functions)]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for value in level
+            if isinstance(value, dict | list)
+            for item in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level or len(msgspec.json.encode(_bounded_info(info))) > MAX_INFO_BYTES:
+        return (
+            f"The app's triggers and host.json extensions take more than {MAX_INFO_BYTES >> 10} "
+            f"KiB or {MAX_DEPTH} levels to describe. Trim them, or split the app."
+        )
+    return ""
+
+
+def _bounded_info(info: AppInfo) -> AppInfo:
+    functions = {
+        function.name: replace(
+            function,
+            name=clip(function.name, MAX_NAME),
+            route=clip(function.route, 500),
+            methods=[clip(method, 32) for method in function.methods[:32]],
+            auth_level=clip(function.auth_level, 32),
+            error=clip(function.error, 1000),
+        )
+        for function in info.functions
+    }
+    system_keys = list(filter(VALID_NAME.fullmatch, info.system_keys[:MAX_SYSTEM_KEYS]))
+    return replace(info, functions=list(functions.values()), system_keys=system_keys)
+
+
+def _by_function(values: dict[str, T]) -> dict[str, T]:
+    return {clip(name, MAX_NAME): values[name] for name in itertools.islice(values, MAX_FUNCTIONS)}
+
+
+def _calls(number: int) -> int:
+    return min(max(number, 0), MAX_CALLS)

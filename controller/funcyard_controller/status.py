@@ -1,0 +1,264 @@
+"""Writing status, revisions and events: only what has changed, and off the path of a wake."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Awaitable, Callable, Sequence
+
+from funcyard_controller import conditions, journal
+from funcyard_controller.app_scaler import AppScaler
+from funcyard_controller.conditions import Finding
+from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
+from funcyard_controller.driver import Problem
+from funcyard_controller.plans import PlanState
+from funcyard_core.resources import APP_LABEL, Condition, FunctionAppStatus, FunctionPlanStatus
+from funcyard_core.service import timestamp
+
+DELAY_S = 0.3  # a wake from a placeholder is over by then
+SPACING_S = 0.05
+# Demand comes and goes, and the status must not follow it.
+LIMITED_AFTER_S = 0.9
+LIMITED_FOR_S = 10
+
+
+class Writer:
+    """Calls `write` after each request, one call at a time, until one has worked."""
+
+    def __init__(self, context: Context, key: str, write: Callable[[], Awaitable[None]]) -> None:
+        self._context = context
+        self._key = key
+        self._write = write
+        self._requested = False
+        self._urgent = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    def request(self, *, urgent: bool = False) -> None:
+        self._requested = True
+        if urgent:
+            self._urgent.set()
+        if self._task is None or self._task.done():
+            self._task = self._context.spawn(self._run())
+
+    def close(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _run(self) -> None:
+        failures = 0
+        while self._requested:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(DELAY_S):
+                    await self._urgent.wait()
+            self._requested = False
+            self._urgent.clear()
+            try:
+                async with asyncio.timeout(DRIVER_TIMEOUT_S):
+                    await self._write()
+                failures = 0
+            except Exception as error:
+                failures += 1
+                self._requested = True
+                log.warning("Could not save the status of %s: %s", self._key, describe(error))
+            await asyncio.sleep(backoff_s(failures, 0.25, 10) if failures else SPACING_S)
+
+
+def _stamp(
+    findings: Sequence[Finding], before: Sequence[Condition], generation: int, wall_s: float
+) -> list[Condition]:
+    since = {(old.type, old.status): old.last_transition_time for old in before}
+    return [
+        Condition(
+            **finding._asdict(),
+            observed_generation=generation,
+            last_transition_time=since.get(finding[:2]) or f"{timestamp(wall_s)[:19]}Z",
+        )
+        for finding in findings
+    ]
+
+
+class AppReporter:
+    def __init__(self, context: Context, app: AppScaler, hostname: str) -> None:
+        options, state = context.options, app.state
+        port = options.url_port
+        usual = port in (None, {"http": 80, "https": 443}.get(options.url_scheme))
+        self.url = f"{options.url_scheme}://{hostname}{'' if usual else f':{port}'}"
+        self.findings: list[Finding] = []
+        self.writer = Writer(context, state.key, self._write)
+        self._context = context
+        self._app = app
+        self._hostnames: tuple[list[str], list[str]] = ([], [])
+        self._generation = 0  # that `findings` describe
+        self._saved = state.app.status
+        self._in_doubt = False  # a write failed, and may yet have happened
+        self._saved_revisions = list(state.app.revisions)
+        self._unstored: Problem | None = None
+        self._facts: object = None
+        self._limit: Finding | None = None
+        self._limited_since_s, self._limited_s = math.inf, -math.inf
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether time alone will change what it says."""
+        return self._limit is not None
+
+    def update(self, held: list[str], refused: list[str]) -> None:
+        app, state = self._app, self._app.state
+        self._hostnames, self._generation = (held, refused), state.app.generation
+        was_ready = self.findings[0].status if self.findings else None
+        self._find()
+        live, timers = state.live, state.timers.statuses
+        claims = state.timers.has_unstored_claim
+        if not (self._context.settled or claims) and any(m.unheard for m in live):
+            return
+        facts = (
+            state.app.generation,
+            self.findings,
+            held,
+            timers,
+            state.recovery.errors,
+            len(live),
+            sum(member.ready for member in live),
+            state.revisions.to_store,
+        )
+        if facts != self._facts or app.journal.unannounced:
+            self._facts = facts
+            concluded = self.findings[0].status not in (was_ready, "Unknown")
+            self.writer.request(urgent=claims or concluded)
+
+    def _find(self) -> None:
+        app, now_s = self._app, self._context.now()
+        limited = conditions.scaling_limited(app)
+        self._limited_since_s = min(self._limited_since_s, now_s) if limited else math.inf
+        if now_s - self._limited_since_s >= LIMITED_AFTER_S:
+            self._limit, self._limited_s = limited, now_s
+        elif now_s - self._limited_s > LIMITED_FOR_S:
+            self._limit = None
+        findings = [
+            conditions.ready(app, self._hostnames[1], self._unstored),
+            conditions.functions_healthy(app),
+            conditions.instances_healthy(app),
+            self._limit or Finding("ScalingLimited", "False", "WithinLimits"),
+        ]
+        redact = app.state.revisions.redact
+        self.findings = [
+            each._replace(message=redact(each.message)) if each.status == "False" else each
+            for each in findings
+        ]
+
+    async def _write(self) -> None:
+        # Revisions first: once the status says that one serves, a new controller must know it.
+        try:
+            await self._write_revisions()
+        except Problem as problem:
+            self._unstored = problem
+            self._find()
+            await self._write_status()
+            raise
+        await self._write_status()
+
+    async def _write_revisions(self) -> None:
+        state = self._app.state
+        while (revisions := state.revisions.to_store) != self._saved_revisions:
+            self._saved_revisions = []
+            await self._context.driver.save_revisions(state.app, revisions)
+            self._saved_revisions, self._unstored = revisions, None
+            state.changed()
+
+    async def _write_status(self) -> None:
+        state, before = self._app.state, self._saved
+        app, status = state.app, self._status()
+        if status != before or self._in_doubt:
+            self._in_doubt = True
+            state.timers.storing(status.timers)
+            await self._context.driver.save_app_status(app, status)
+            self._saved, self._in_doubt = status, False
+            state.timers.stored(status.timers)
+            if status.timers:
+                state.changed()
+        self._announce(before, status)
+
+    def _status(self) -> FunctionAppStatus:
+        state = self._app.state
+        app, revisions, live = state.app, state.revisions, state.live
+        serving, previous = revisions.serving, revisions.previous
+        stored = (revision.spec.package.stored for revision in revisions.to_store)
+        return FunctionAppStatus(
+            observed_generation=self._generation,
+            conditions=_stamp(
+                self.findings, self._saved.conditions, self._generation, self._context.wall()
+            ),
+            url=self.url,
+            hostnames=self._hostnames[0][1:],
+            instances=len(live),
+            ready_instances=sum(member.ready for member in live),
+            selector=f"{APP_LABEL}={app.name}",
+            revision=serving and serving.id,
+            previous_revision=previous and previous.id,
+            stored_packages=sorted({digest.lower() for digest in stored if digest}),
+            functions=state.function_statuses,
+            timers=state.timers.statuses,
+        )
+
+    def _announce(self, before: FunctionAppStatus, status: FunctionAppStatus) -> None:
+        record, app = self._context.driver.record_event, self._app.state.app
+        decisions = self._app.journal.unannounced
+        while decisions:
+            decision = decisions.popleft()
+            reason = "ScaledOut" if decision.after > decision.before else "ScaledIn"
+            record(app, reason, journal.words(decision))
+        if status.revision != before.revision:
+            record(app, "RevisionLoaded", f"Revision {status.revision} has loaded, and serves.")
+        now = {new.type: (new.reason, new.message) for new in status.conditions}
+        told = {
+            old.reason
+            for old in before.conditions
+            if old.observed_generation == app.generation
+            and now.get(old.type) == (old.reason, old.message)
+        }
+        for new in status.conditions:
+            is_bad = new.status == ("True" if new.type == "ScalingLimited" else "False")
+            if is_bad and new.reason not in told:
+                told.add(new.reason)
+                record(app, new.reason, new.message, warning=True)
+
+
+class PlanReporter:
+    def __init__(self, context: Context, state: PlanState) -> None:
+        self.writer = Writer(context, state.key, self._write)
+        self._context = context
+        self._state = state
+        self._uid: str | None = None
+        self._saved: FunctionPlanStatus | None = None
+        self._conditions: list[Condition] = []
+        self._facts: object = None
+
+    def update(self) -> None:
+        state, plan = self._state, self._state.plan
+        if plan is None:
+            self._uid = self._facts = None
+            return
+        if plan.uid != self._uid:
+            self._uid, self._saved, self._conditions = plan.uid, plan.status, plan.status.conditions
+        counts = len(state.members), len(state.placeholders), len(state.apps)
+        facts = plan.uid, plan.generation, conditions.of_plan(state), counts
+        if facts != self._facts:
+            self._facts = facts
+            self.writer.request()
+
+    async def _write(self) -> None:
+        state = self._state
+        if (plan := state.plan) is None:
+            return
+        findings, wall_s = conditions.of_plan(state), self._context.wall()
+        self._conditions = _stamp(findings, self._conditions, plan.generation, wall_s)
+        status = FunctionPlanStatus(
+            observed_generation=plan.generation,
+            conditions=self._conditions,
+            instances=len(state.members),
+            placeholders=len(state.placeholders),
+            apps=len(state.apps),
+        )
+        if status != self._saved:
+            self._saved = None
+            await self._context.driver.save_plan_status(plan, status)
+            self._saved = status

@@ -1,0 +1,113 @@
+"""An app's timers, and which of their claims are stored. An app may have a thousand."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from funcyard_controller.instance import TrackedInstance
+from funcyard_controller.revisions import TIMER, Release, trigger_type
+from funcyard_controller.timer import Timer
+from funcyard_core.config import is_true
+from funcyard_core.errors import AppConfigError
+from funcyard_core.resources import TimerStatus
+from funcyard_core.schedule import parse_schedule
+from funcyard_core.wire.control import FunctionInfo
+
+
+class Timers:
+    def __init__(self, stored: Sequence[TimerStatus]) -> None:
+        self.timers = {status.function: Timer(status.function, status) for status in stored}
+        self.errors: dict[str, str] = {}
+        self._surely_stored: set[TimerStatus] = set()  # claims only, in both
+        self._maybe_stored: set[TimerStatus] = set()
+        self._functions: dict[str, FunctionInfo] = {}
+        self._configured = False  # until then, what is stored is kept
+        self.stored(stored)
+
+    @property
+    def statuses(self) -> list[TimerStatus]:
+        return [timer.status for timer in self.timers.values() if timer.status]
+
+    @property
+    def has_unstored_claim(self) -> bool:
+        return not _claims(self.statuses) <= self._surely_stored
+
+    def storing(self, statuses: Sequence[TimerStatus]) -> None:
+        """A write begins. Should it fail, it may have happened all the same."""
+        claims = _claims(statuses)
+        self._surely_stored &= claims
+        self._maybe_stored |= claims
+
+    def stored(self, statuses: Sequence[TimerStatus]) -> None:
+        self._surely_stored, self._maybe_stored = _claims(statuses), _claims(statuses)
+
+    def with_unstored_ends(self) -> set[str | None]:
+        """Instances with a tick that is over, but that a later controller might run again."""
+        return {claim.instance for claim in self._maybe_stored - _claims(self.statuses)}
+
+    def with_open_ticks(self) -> set[str | None]:
+        return {t.status.instance for t in self.timers.values() if t.status and not t.unplaced}
+
+    def configure(self, release: Release, wall_s: float) -> None:
+        self._functions, self.errors, self._configured = {}, {}, True
+        for function in release.loadable.values():
+            if trigger_type(function) == TIMER:
+                try:
+                    schedule = parse_schedule(
+                        function.trigger.get("schedule", ""), release.settings
+                    )
+                except AppConfigError as error:
+                    self.errors[function.name] = str(error)
+                    continue
+                self._functions[function.name] = function
+                timer = self.timers.setdefault(function.name, Timer(function.name, None))
+                monitor = function.trigger.get("usemonitor")
+                timer.configure(schedule, monitor is None or is_true(monitor), wall_s)
+        for name in self.timers.keys() - self._functions.keys():
+            self.timers[name].configure(None, False, wall_s)
+
+    def app_started(self) -> None:
+        for name, function in self._functions.items():
+            self.timers[name].startup_owed |= is_true(function.trigger.get("runonstartup"))
+
+    def advance(
+        self,
+        members: Mapping[str, TrackedInstance],
+        ready: Sequence[TrackedInstance],
+        wall_s: float,
+    ) -> None:
+        """`ready` could take a tick. The oldest is first, since scale-in keeps it longest."""
+        if not self._configured:
+            return
+        due = []
+        for name, timer in list(self.timers.items()):
+            if (status := timer.status) is not None and status.instance is not None:
+                timer.follow(members.get(status.instance), status in self._surely_stored, wall_s)
+            if name not in self._functions and not timer.claimed:
+                del self.timers[name]
+            elif timer.needs_instance(wall_s):
+                due.append(timer)
+        running = _running(members) if due else ()
+        for timer in due:
+            member = next((member for member in ready if member.can_run(timer.function)), None)
+            if member is not None and timer.function not in running:
+                timer.place(member, wall_s)
+
+    def duty(self, by_s: float, unserved: Collection[str]) -> str:
+        """Why the app needs an instance, if it does by then. None could run the `unserved`."""
+        for name, timer in self.timers.items():
+            if timer.needs_instance(by_s) and name not in unserved:
+                return f"the timer {name} is due"
+        return ""
+
+    def next_due_s(self, after_s: float) -> float:
+        dues = (timer.due_s for timer in self.timers.values() if timer.due_s > after_s)
+        return min(dues, default=math.inf)
+
+
+def _claims(statuses: Sequence[TimerStatus]) -> set[TimerStatus]:
+    return {status for status in statuses if status.instance}
+
+
+def _running(members: Mapping[str, TrackedInstance]) -> set[str]:
+    reports = (m.report for m in members.values() if m.report and not m.stopped)
+    return {name for report in reports for name, tick in report.ticks.items() if tick.running}

@@ -1,0 +1,151 @@
+"""The controller's state as a Snapshot and as Prometheus metrics."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from funcyard_controller import conditions
+from funcyard_controller.app_scaler import AppScaler
+from funcyard_controller.conditions import Finding
+from funcyard_controller.instance import TrackedInstance
+from funcyard_controller.plans import PlanState
+from funcyard_controller.snapshot import (
+    AppView,
+    ConditionView,
+    FunctionView,
+    InstanceView,
+    PlanView,
+)
+from funcyard_controller.status import AppReporter
+from funcyard_core.wire.control import Inspection
+
+
+def app_view(
+    app: AppScaler,
+    reporter: AppReporter,
+    hostnames: list[str],
+    demand_known: bool,
+    inspections: Mapping[str, Inspection | None],
+) -> AppView:
+    state, revisions = app.state, app.state.revisions
+    serving, newest, previous = (
+        revisions.serving,
+        revisions.candidate or revisions.serving,
+        revisions.previous,
+    )
+    watches = state.watcher.watches if state.watcher else {}
+    dues = {name: t.due_s for name, t in state.timers.timers.items() if t.due_s < math.inf}
+    return AppView(
+        namespace=state.app.namespace,
+        name=state.app.name,
+        plan=state.plan_name,
+        stack=state.app.spec.runtime.stack,
+        url=reporter.url,
+        hostnames=hostnames,
+        revision=serving.id if serving else None,
+        newest_revision=newest.id if newest else None,
+        previous_revision=previous.id if previous else None,
+        conditions=_conditions(reporter.findings),
+        functions=[
+            FunctionView(
+                **function.model_dump(by_alias=False),
+                backlog=watches[function.name].backlog if function.name in watches else None,
+                next_tick_s=dues.get(function.name),
+            )
+            for function in state.function_statuses
+        ],
+        requests=app.load.requests if demand_known or app.load.requests else None,
+        backlog=sum(backlog.events for backlog in app.load.backlogs),
+        wanted=app.claim.wanted if app.claim else 0,
+        granted=app.granted,
+        instances=_instances(state.members.values(), inspections, revisions.redact),
+        history=list(app.journal.history),
+        decisions=list(app.journal.decisions),
+    )
+
+
+def plan_view(plan: PlanState, inspections: Mapping[str, Inspection | None]) -> PlanView:
+    assert plan.spec is not None
+    unassigned = (member for member in plan.members.values() if member.instance.app is None)
+    return PlanView(
+        namespace=plan.namespace,
+        name=plan.name,
+        tier=plan.spec.tier,
+        sku=plan.spec.sku,
+        implicit=plan.plan is None,
+        minimum_instances=plan.spec.minimum_instances,
+        maximum_burst=plan.spec.maximum_burst,
+        instances=len(plan.members),
+        apps=len(plan.apps),
+        conditions=_conditions(conditions.of_plan(plan)),
+        placeholders=_instances(unassigned, inspections, str),
+    )
+
+
+def _conditions(findings: Sequence[Finding]) -> list[ConditionView]:
+    return [ConditionView(**finding._asdict()) for finding in findings]
+
+
+def _instances(
+    members: Iterable[TrackedInstance],
+    inspections: Mapping[str, Inspection | None],
+    redact: Callable[[str], str],
+) -> list[InstanceView]:
+    views = []
+    for member in members:
+        inspection, report = inspections.get(member.key), member.report
+        trouble = (report.error or report.worker_error) if report else ""
+        views.append(
+            InstanceView(
+                name=member.name,
+                phase=member.phase,
+                revision=member.instance.revision,
+                created_s=member.instance.created_s,
+                http_calls=member.http_calls,
+                event_calls=member.event_calls,
+                problem=redact(member.problem.message if member.problem else trouble),
+                processes=inspection.processes if inspection else [],
+                functions=inspection.functions if inspection else {},
+            )
+        )
+    return views
+
+
+def app_metrics(apps: Iterable[tuple[AppScaler, AppReporter]]) -> Iterator[Metric]:
+    def family(name: str, text: str, *more: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"funcyard_app_{name}", text, labels=["namespace", "app", *more])
+
+    instances = family("instances", "Instances, by phase", "phase")
+    wanted = family("instances_wanted", "Instances that the app asks of its plan")
+    requests = family("requests", "HTTP requests held or in flight")
+    backlog = family("backlog", "Events waiting or running", "function")
+    holds = family("condition", "1 if the condition is True, else 0", "condition")
+    for app, reporter in apps:
+        labels = app.state.key.split("/")
+        for phase, number in Counter(m.phase for m in app.state.members.values()).items():
+            instances.add_metric([*labels, phase], number)
+        wanted.add_metric(labels, app.claim.wanted if app.claim else 0)
+        requests.add_metric(labels, app.load.requests)
+        for source in app.load.backlogs:
+            backlog.add_metric([*labels, source.function], source.events)
+        for finding in reporter.findings:
+            holds.add_metric([*labels, finding.type], finding.status == "True")
+    yield from (instances, wanted, requests, backlog, holds)
+
+
+def plan_metrics(plans: Iterable[PlanState]) -> Iterator[Metric]:
+    def family(name: str, text: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"funcyard_plan_{name}", text, labels=["namespace", "plan"])
+
+    instances = family("instances", "Instances that count against maximumBurst")
+    placeholders = family("placeholders", "Instances that wait for an app")
+    burst = family("maximum_burst", "The most instances that the plan may have")
+    for plan in plans:
+        if plan.spec is not None:
+            labels = [plan.namespace, plan.name]
+            instances.add_metric(labels, len(plan.members))
+            placeholders.add_metric(labels, len(plan.placeholders))
+            burst.add_metric(labels, plan.spec.maximum_burst)
+    yield from (instances, placeholders, burst)

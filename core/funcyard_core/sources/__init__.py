@@ -1,1 +1,0 @@
-"""Triggers and bindings. The host consumes through them and the controller measures."""

@@ -1,1 +1,0 @@
-"""Redis lists, streams, pub/sub and commands."""

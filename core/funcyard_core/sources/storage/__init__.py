@@ -1,1 +1,0 @@
-"""Storage queues, blobs and tables, over their REST API."""

@@ -1,0 +1,42 @@
+import pytest
+from azure.storage.blob import BlobServiceClient
+
+from funcyard_bindings.storage import blob_inherited, blob_lookout, blob_passes, blob_scan
+from tests.support.sources import unique
+
+
+@pytest.fixture(autouse=True)
+def quick_passes(request, monkeypatch):
+    if "clock" in request.fixturenames:
+        return
+    for name in ("_SHORTEST_REST_S", "_HURRIED_REST_S", "_STANDBY_REST_S"):
+        monkeypatch.setattr(blob_passes, name, 0.03)
+    monkeypatch.setattr(blob_scan, "PAGE_REST_S", 0)
+    monkeypatch.setattr(blob_lookout, "_SHORTEST_REST_S", 0)
+    monkeypatch.setattr(blob_inherited, "LOOK_EVERY_S", 0)
+
+
+@pytest.fixture
+def service(azurite):
+    with BlobServiceClient.from_connection_string(azurite.connection_string) as service:
+        yield service
+
+
+@pytest.fixture
+def container(service):
+    return service.create_container(unique("c"))
+
+
+@pytest.fixture
+def name():
+    """The app's, which is new so that no test finds another's queues and bookmarks."""
+    return unique("app")
+
+
+@pytest.fixture
+def instance(app, azurite, name):
+    def make(settings=None, **options):
+        settings = {"AzureWebJobsStorage": azurite.connection_string} | (settings or {})
+        return app(settings, **{"name": f"default/{name}"} | options)
+
+    return make
