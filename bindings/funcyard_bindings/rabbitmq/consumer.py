@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 
 from funcyard_bindings.contract import Binding, BindingContext, Invoker
-from funcyard_bindings.listening import MAX_ATTEMPTS, Running, pause
+from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
+from funcyard_bindings.delivery.running import Running, pause
 from funcyard_bindings.options import lease_s, required
 from funcyard_bindings.payloads import is_binary
 from funcyard_bindings.rabbitmq.broker import Broker

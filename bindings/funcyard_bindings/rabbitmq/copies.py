@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from funcyard_bindings.listening import MAX_ATTEMPTS, log
+from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
+from funcyard_bindings.delivery.running import log
 from funcyard_bindings.rabbitmq.broker import Broker
 from funcyard_bindings.rabbitmq.frames import RawProperties
 from funcyard_bindings.rabbitmq.message import BROKERS_COUNTS, FAILURES, Message

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from funcyard_bindings.listening import LONGEST_RETRY_S, WARNING_S, Running, pause
+from funcyard_bindings.delivery.running import LONGEST_RETRY_S, WARNING_S, Running, pause
 from funcyard_bindings.options import DEFAULT_LEASE_S
 from funcyard_bindings.rabbitmq.broker import Broker
 from funcyard_bindings.rabbitmq.message import Message

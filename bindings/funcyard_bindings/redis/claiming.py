@@ -14,7 +14,7 @@ import msgspec
 
 from funcyard_bindings import network
 from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker, Reading, Trigger
-from funcyard_bindings.listening import LEAVING_PATIENCE_S, Running, log, pause
+from funcyard_bindings.delivery.running import LEAVING_PATIENCE_S, Running, log, pause
 from funcyard_bindings.options import lease_s, number, required
 from funcyard_bindings.payloads import is_binary, json_value, text_of
 from funcyard_bindings.redis.client import Script, open_client

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker, Reading, Trigger
-from funcyard_bindings.listening import Running
+from funcyard_bindings.delivery.running import Running
 from funcyard_bindings.options import required
 from funcyard_bindings.payloads import is_binary, payload, text_of
 from funcyard_bindings.redis.client import open_client

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from funcyard_bindings.listening import log
+from funcyard_bindings.delivery.running import log
 
 
 def original_bytes(source: str, original: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ A batch fails whole, so each of its events is tried again in a batch of one.
 
 from msgspec import Struct
 
-from funcyard_bindings.listening import MAX_ATTEMPTS
+from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
 
 MOST_IN_A_TURN = 1000  # Lua cannot pass many thousands of arguments to a command
 

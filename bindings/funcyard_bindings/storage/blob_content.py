@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from funcyard_bindings.listening import log
+from funcyard_bindings.delivery.running import log
 from funcyard_bindings.storage.client import StorageClient
 from funcyard_bindings.storage.transport import ReplyTooLarge
 from funcyard_core import spool

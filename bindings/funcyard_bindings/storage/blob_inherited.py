@@ -13,7 +13,7 @@ import asyncio
 import msgspec
 from msgspec.structs import replace
 
-from funcyard_bindings.listening import log
+from funcyard_bindings.delivery.running import log
 from funcyard_bindings.options import shared
 from funcyard_bindings.storage.blob_azure import QUEUE_PREFIX, AzureHost, AzureWork
 from funcyard_bindings.storage.blob_listing import Version, list_page

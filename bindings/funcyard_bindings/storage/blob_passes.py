@@ -15,7 +15,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from funcyard_bindings.listening import Heartbeat, Running, log, pause
+from funcyard_bindings.delivery.heartbeat import Heartbeat
+from funcyard_bindings.delivery.running import Running, log, pause
 from funcyard_bindings.options import lease_s
 from funcyard_bindings.storage import blob_inherited
 from funcyard_bindings.storage.blob_listing import Listed

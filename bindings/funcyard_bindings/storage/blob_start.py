@@ -6,7 +6,7 @@ Beginning too early only costs a look at some receipts. Beginning too late loses
 import msgspec
 from msgspec.structs import replace
 
-from funcyard_bindings.listening import log
+from funcyard_bindings.delivery.running import log
 from funcyard_bindings.storage.blob_azure import (
     AzureHost,
     find_azure_hosts,

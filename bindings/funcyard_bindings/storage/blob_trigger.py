@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from funcyard_bindings.contract import Binding, BindingContext, Invoker, Reading, Trigger
-from funcyard_bindings.listening import MAX_ATTEMPTS, Running, log
+from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
+from funcyard_bindings.delivery.running import Running, log
 from funcyard_bindings.options import HostOptions, lease_s
 from funcyard_bindings.storage.blob_events import BlobEvents
 from funcyard_bindings.storage.blob_listing import Version

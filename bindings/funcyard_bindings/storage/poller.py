@@ -12,7 +12,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from funcyard_bindings.contract import BindingContext
-from funcyard_bindings.listening import Heartbeat, Running, log, pause
+from funcyard_bindings.delivery.heartbeat import Heartbeat
+from funcyard_bindings.delivery.running import Running, log, pause
 from funcyard_bindings.options import lease_s, shared
 from funcyard_bindings.storage.queue_client import Message, NotPermitted, Queue
 from funcyard_core.errors import SourceUnavailable

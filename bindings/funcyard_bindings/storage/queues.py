@@ -12,7 +12,8 @@ from funcyard_bindings.contract import (
     Reading,
     Trigger,
 )
-from funcyard_bindings.listening import MAX_ATTEMPTS, Running
+from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
+from funcyard_bindings.delivery.running import Running
 from funcyard_bindings.options import HostOptions, lease_s, required
 from funcyard_bindings.payloads import is_binary, items, payload, text_of
 from funcyard_bindings.storage.client import iso_time, open_client

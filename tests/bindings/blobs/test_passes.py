@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from funcyard_bindings import listening
+from funcyard_bindings.delivery.heartbeat import Heartbeat
 from funcyard_bindings.storage import blob_lookout, blob_passes, blob_scan
 from funcyard_bindings.storage.transport import Reply
 from funcyard_core.errors import SourceUnavailable
@@ -23,7 +23,7 @@ def is_page(url, container):
 async def find_the_last_blob(side, container, instance, monkeypatch, answer):
     """Returns the markers that were asked for. `answer(markers)` may refuse the latest."""
     monkeypatch.setattr(blob_scan, "PAGE_SIZE", 1)
-    monkeypatch.setattr(listening, "LONGEST_RETRY_S", 0.1)
+    monkeypatch.setattr("funcyard_bindings.delivery.running.LONGEST_RETRY_S", 0.1)
     binding, markers = trigger(container, "{name}.csv"), []
     await begin(instance, binding)
     upload(container, "a", "b", "c", "z.csv")
@@ -69,7 +69,7 @@ async def test_a_lease_that_cannot_be_renewed_during_a_page_is_reported(
     container, instance, monkeypatch
 ):
     def quick(_, *others):
-        return listening.Heartbeat(0.1, *others)
+        return Heartbeat(0.1, *others)
 
     monkeypatch.setattr(blob_passes, "Heartbeat", quick)
     app, reading = instance(), asyncio.Event()

@@ -13,7 +13,6 @@ from funcyard_core.service import spawn
 
 log = logging.getLogger("funcyard.sources")
 
-MAX_ATTEMPTS = 5
 LONGEST_RETRY_S = 2.0
 # An instance that is leaving must not wait long for a source that is gone.
 LEAVING_PATIENCE_S = 5
@@ -129,45 +128,3 @@ class Running:
                     self.warn(f"An event could not be settled, and will run again. {error}")
                     return
             await asyncio.sleep(0.5)
-
-
-class Heartbeat:
-    """Renews a lease several times in its term, and soon again after a failure.
-
-    An idle one is a timer and no task, since most events end long before their first renewal.
-    """
-
-    def __init__(
-        self,
-        lease_s: float,
-        renew: Callable[[], Awaitable[object]],
-        failed: Callable[[str], None] = log.warning,
-    ) -> None:
-        self._failed = failed
-        self._interval_s = lease_s / 5
-        self._renew = renew
-        self._stopped = False
-        self._schedule(self._interval_s)
-
-    def _schedule(self, delay_s: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(delay_s, lambda: spawn(self._beat()))
-
-    async def _beat(self) -> None:
-        if self._stopped:
-            return
-        delay_s = min(self._interval_s, 1)
-        try:
-            await self._renew()
-            delay_s = self._interval_s
-        except SourceUnavailable as error:
-            self._failed(f"A lease could not be renewed, so its work may run twice. {error}")
-        finally:
-            if not self._stopped:
-                self._schedule(delay_s)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self._stopped = True
-        self._timer.cancel()

@@ -1,0 +1,1 @@
+"""Leases, attempts, poison and draining, for every source that keeps its events."""

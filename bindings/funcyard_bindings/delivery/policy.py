@@ -1,0 +1,3 @@
+"""What becomes of an event."""
+
+MAX_ATTEMPTS = 5
