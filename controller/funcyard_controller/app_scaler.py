@@ -8,7 +8,7 @@ from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.journal import Journal
 from funcyard_controller.revisions import Release
 from funcyard_controller.scaling.demand import Load, Policy, Scaler, Want, count
-from funcyard_controller.scaling.rollout import Seat, next_steps
+from funcyard_controller.scaling.rollout import LiveInstance, next_steps
 from funcyard_controller.scaling.sharing import REST_S, TURN_S, Claim, Turn
 from funcyard_core.resources import FunctionAppSpec, FunctionPlanSpec
 
@@ -67,9 +67,9 @@ class AppScaler:
         self.retrying = False  # a new instance is only to see whether broken functions now load
         self._context = context
         self._upgrades = upgrades
-        self._scaler = Scaler()
+        self._demand = Scaler()
         self._loaded_s = -math.inf
-        self._seats: list[Seat] = []
+        self._live: list[LiveInstance] = []
         self._trials: list[TrackedInstance] = []  # of a new revision, beside the one that serves
         self._why_outdated: dict[str, str] = {}  # by instance
         self._target = 0  # instances of the main revision
@@ -87,40 +87,40 @@ class AppScaler:
         """Work out `claim`."""
         now_s, state = self._context.now(), self.state
         self.load = load
-        self._sort_members(now_s)
+        self._sort_instances(now_s)
         self.want = want = self._decide(now_s)
         main = state.revisions.main
         runs = state.plan is not None and not self.stopped
-        current = [seat for seat in self._seats if not seat.outdated]
-        old = len(self._seats) - len(current)
-        ready = sum(seat.ready for seat in current)
+        current = [each for each in self._live if not each.outdated]
+        old = len(self._live) - len(current)
+        ready = sum(each.ready for each in current)
         if main is not None and ready >= max(1, want.wanted):
-            main.setback.clear()
+            main.backoff.clear()
         self._startable = self._may_start(main, starting=len(current) - ready, now_s=now_s)
         # Only an instance can say what a new app's functions are, or that a failure has passed.
         proving = runs and main is not None and not ready
-        failed, retry = bool(main and main.setback.failures), state.recovery.is_due(now_s)
+        failed, retry = bool(main and main.backoff.failures), state.recovery.is_due(now_s)
         proving = proving and (main is state.revisions.candidate or failed or retry)
         self.retrying = (
             retry
             and not failed
             and set(self._why_outdated.values()) <= {_RETRY}
-            and sum(seat.ready for seat in self._seats) >= want.wanted
+            and sum(each.ready for each in self._live) >= want.wanted
         )
         self._target = max(want.wanted, proving)
 
         trial = self._trial(runs, now_s)
         surge = min(old, math.ceil(self._target / 2)) if self._startable else 0
-        wanted = min(self._target + surge, len(self._seats) + self._startable) + trial
+        wanted = min(self._target + surge, len(self._live) + self._startable) + trial
         wanted = min(wanted, self.policy.ceiling + 1)
         rolling = self._insists or bool(surge)
         if not rolling:
             self._rollout_s = now_s
         turn = self._turn(bool(wanted and want.called_for), bool(wanted and (proving or rolling)))
         self.claim = None
-        if wanted or self._seats or self._trials:
+        if wanted or self._live or self._trials:
             self.claim = Claim(
-                have=len(self._seats) + len(self._trials),
+                have=len(self._live) + len(self._trials),
                 wanted=wanted,
                 reserved=self.policy.floor,
                 needed=want.needed,
@@ -134,7 +134,7 @@ class AppScaler:
         """Stop instances, and list those to start, to suit `granted`."""
         revisions, trying = self.state.revisions, self._tries_now()
         steps = next_steps(
-            self._seats,
+            self._live,
             wanted=self._target,
             room=self.granted - trying,
             make_way=bool(self._startable) and not (self._must_wait() or self._retry_waits()),
@@ -144,11 +144,11 @@ class AppScaler:
             self.to_start = [revisions.main] * min(steps.start, self._startable)
         if trying and not self._trials and revisions.candidate is not None:
             self.to_start.insert(0, revisions.candidate)
-        stop = steps.stop + [member.name for member in self._trials[trying:]]
+        stop = steps.stop + [instance.name for instance in self._trials[trying:]]
         if stop and self._context.settled:
             before, reason = len(self.state.live), self._why_stop(stop)
             for name in stop:
-                self.state.members[name].leave()
+                self.state.instances[name].leave()
             self.journal.decide(self._context.wall(), before, len(self.state.live), reason)
 
     def note_started(self, releases: list[Release]) -> None:
@@ -162,51 +162,51 @@ class AppScaler:
             reason = "trying again after a failed start"
         self.journal.decide(self._context.wall(), after - len(releases), after, reason)
 
-    def _sort_members(self, now_s: float) -> None:
+    def _sort_instances(self, now_s: float) -> None:
         state = self.state
         main, candidate = state.revisions.main, state.revisions.candidate
-        self._seats, self._trials, self._why_outdated, upgrading = [], [], {}, False
-        for member in state.live:
-            instance = member.instance
-            if candidate and candidate is not main and instance.revision == candidate.id:
-                self._trials.append(member)
+        self._live, self._trials, self._why_outdated, upgrading = [], [], {}, False
+        for instance in state.live:
+            record = instance.record
+            if candidate and candidate is not main and record.revision == candidate.id:
+                self._trials.append(instance)
                 continue
-            outdated = not main or (instance.revision, instance.plan) != (main.id, state.plan_name)
-            if not outdated and main and main.shape and instance.shape != main.fingerprint:
+            outdated = not main or (record.revision, record.plan) != (main.id, state.plan_name)
+            if not outdated and main and main.shape and record.shape != main.fingerprint:
                 upgrading = True
                 outdated = self._context.settled and self._upgrades.permits(state.key, now_s)
-            if why := _OUTDATED if outdated else self._why_replace(member, now_s):
-                self._why_outdated[member.name] = why
-            self._seats.append(
-                Seat(
-                    name=member.name,
-                    ready=member.ready or (outdated and member.unheard),
+            if why := _OUTDATED if outdated else self._why_replace(instance, now_s):
+                self._why_outdated[instance.name] = why
+            self._live.append(
+                LiveInstance(
+                    name=instance.name,
+                    ready=instance.ready or (outdated and instance.unheard),
                     outdated=bool(why),
-                    event_calls=member.event_calls,
-                    http_calls=member.http_calls,
-                    created_s=instance.created_s,
-                    stuck=bool(member.problem or member.paused or member.function_errors),
+                    event_calls=instance.event_calls,
+                    http_calls=instance.http_calls,
+                    created_s=record.created_s,
+                    stuck=bool(instance.problem or instance.paused or instance.function_errors),
                 )
             )
         if not upgrading:
             self._upgrades.finish(state.key)
 
-    def _why_replace(self, member: TrackedInstance, now_s: float) -> str:
+    def _why_replace(self, instance: TrackedInstance, now_s: float) -> str:
         """For an instance of the right revision and shape that does not do all its work."""
         state = self.state
-        if not member.ready:
+        if not instance.ready:
             return ""
-        if member.name in state.drains.to_replace:
+        if instance.name in state.drains.to_replace:
             return _DRAINED
-        if state.recovery.is_bettered(member):
+        if state.recovery.is_bettered(instance):
             return _RECOVERED
-        return _RETRY if state.recovery.is_retried(member, now_s) else ""
+        return _RETRY if state.recovery.is_retried(instance, now_s) else ""
 
     def _retry_waits(self) -> bool:
         """In a full plan, each try costs the healthy functions an instance for a while."""
-        now_s, members = self._context.now(), self.state.members
+        now_s, instances = self._context.now(), self.state.instances
         return bool(self._why_outdated) and all(
-            why == _RETRY and name in members and now_s - members[name].ready_s < RETRY_REST_S
+            why == _RETRY and name in instances and now_s - instances[name].ready_s < RETRY_REST_S
             for name, why in self._why_outdated.items()
         )
 
@@ -218,19 +218,19 @@ class AppScaler:
         self.policy = policy = policy_of(state.app.spec, state.plan)
         if state.plan.tier == "Dedicated":
             replicas = min(policy.floor, policy.ceiling)
-            self._scaler = Scaler()
+            self._demand = Scaler()
             reason = f"{count(policy.floor, 'replica')} asked for"
             return Want(replicas, replicas, recent=True, reason=reason)
         if state.loaded_s > self._loaded_s:
             self._loaded_s = state.loaded_s
-            self._scaler.started(now_s)
-        return self._scaler.decide(policy, self.load, have=len(self._seats), now_s=now_s)
+            self._demand.started(now_s)
+        return self._demand.decide(policy, self.load, have=len(self._live), now_s=now_s)
 
     def _may_start(self, release: Release | None, *, starting: int, now_s: float) -> int:
-        if release is None or release.shape is None or not release.setback.allows(now_s):
+        if release is None or release.shape is None or not release.backoff.allows(now_s):
             return 0
         # After a failure, one instance goes ahead to see whether it has passed.
-        return max(0, 1 - starting) if release.setback.failures else self.policy.ceiling
+        return max(0, 1 - starting) if release.backoff.failures else self.policy.ceiling
 
     def _trial(self, runs: bool, now_s: float) -> bool:
         revisions = self.state.revisions
@@ -238,7 +238,7 @@ class AppScaler:
         due = bool(
             candidate and (self._trials or self._may_start(candidate, starting=0, now_s=now_s))
         )
-        failures = candidate.setback.failures if candidate else 0
+        failures = candidate.backoff.failures if candidate else 0
         # A revision that has failed is tried again in spare room, or while nobody would notice.
         unnoticed = self._is_down() or (failures < 3 and not self.want.recent)
         self._insists = due and (not failures or unnoticed)
@@ -247,9 +247,9 @@ class AppScaler:
     def _is_down(self) -> bool:
         """Whether the serving revision has no instance, and cannot be expected to get one."""
         serving = self.state.revisions.serving
-        if serving is None or any(seat.ready for seat in self._seats):
+        if serving is None or any(each.ready for each in self._live):
             return False
-        return serving.stale or bool(serving.setback.failures and not self._seats)
+        return serving.stale or bool(serving.backoff.failures and not self._live)
 
     def _tries_now(self) -> bool:
         if not self.granted or not self._trial(self.claim is not None, self._context.now()):
@@ -265,8 +265,8 @@ class AppScaler:
         """Draining an only instance holds every request until its longest event is over."""
         serving = self.state.revisions.serving
         return (
-            self.granted == len(self._seats) == 1
-            and bool(self._seats[0].event_calls and serving and serving.takes_requests)
+            self.granted == len(self._live) == 1
+            and bool(self._live[0].event_calls and serving and serving.takes_requests)
             and self._context.now() - self._rollout_s < PATIENCE_S
         )
 
@@ -285,10 +285,10 @@ class AppScaler:
             # the controller has restarted.
             self._since_s = min(self._since_s, self.load.held_since_s)
             return Turn.WAITING if has_work else Turn.WAITING_TO_LOAD
-        ready_s = min(member.ready_s for member in live)
+        ready_s = min(instance.ready_s for instance in live)
         if ready_s < math.inf:
             return Turn.HOLDING if now_s - ready_s < TURN_S else Turn.OVER
-        patience_s = TURN_S if all(member.problem for member in live) else START_TURN_S
+        patience_s = TURN_S if all(instance.problem for instance in live) else START_TURN_S
         return Turn.HOLDING if now_s - self._since_s < patience_s else Turn.OVER
 
     def _why_stop(self, stop: list[str]) -> str:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from funcyard_controller import pins
 from funcyard_controller.context import Context
 from funcyard_controller.drains import Drains
-from funcyard_controller.driver import App
+from funcyard_controller.driver import FunctionApp
 from funcyard_controller.frontends import FrontEnds
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.keyring import Keyring
 from funcyard_controller.recovery import EAGER_RETRIES, Recovery
 from funcyard_controller.revisions import Release, Revisions
-from funcyard_controller.scaling.demand import Backlog, Load
+from funcyard_controller.scaling.demand import Backlog, Load, scheduled_duty
 from funcyard_controller.timers import Timers
 from funcyard_controller.watching import Watcher
 from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, FunctionStatus
@@ -30,13 +30,13 @@ class AppState:
     def __init__(
         self,
         context: Context,
-        app: App,
-        members: dict[str, TrackedInstance],
+        app: FunctionApp,
+        instances: dict[str, TrackedInstance],
         changed: Callable[[], None],
     ) -> None:
         self.key = f"{app.namespace}/{app.name}"
         self.app = app
-        self.members = members  # by name, those that are leaving too
+        self.instances = instances  # by name, those that are leaving too
         self.changed = changed
         self.plan: FunctionPlanSpec | None = None
         self.revisions = Revisions(app)
@@ -50,7 +50,7 @@ class AppState:
         self._fitted = False
         self._watched: object = None
         self._repackaged_s = -math.inf
-        self.drains = Drains(members)
+        self.drains = Drains(instances)
         self.recovery = Recovery()
         if (serving := self.revisions.serving) is not None:
             shown = app.status.functions if app.status.revision == serving.id else []
@@ -63,7 +63,7 @@ class AppState:
 
     @property
     def live(self) -> list[TrackedInstance]:
-        return [member for member in self.members.values() if not member.leaving]
+        return [instance for instance in self.instances.values() if not instance.leaving]
 
     @property
     def timer_lead_s(self) -> float:
@@ -77,7 +77,7 @@ class AppState:
             for each in (serving.statuses if serving else ())
         ]
 
-    def set_app(self, app: App) -> None:
+    def set_app(self, app: FunctionApp) -> None:
         self.app, self._fitted = app, False
         self.revisions.set_app(app)
         self.keyring.set_app(app)
@@ -87,76 +87,76 @@ class AppState:
         if self.watcher is not None:
             self.watcher.close()
 
-    def note_failure(self, member: TrackedInstance) -> None:
-        problem, release = member.failure, self.revisions.find(member.instance.revision)
+    def note_failure(self, instance: TrackedInstance) -> None:
+        problem, release = instance.failure, self.revisions.find(instance.record.revision)
         assert problem is not None
-        if member.welcomed and member.phase != "failed":
+        if instance.welcomed and instance.phase != "failed":
             # It did serve, so a new one is likely to as well.
-            message = self.revisions.redact(f"Replacing {member.name}. {problem.message}")
+            message = self.revisions.redact(f"Replacing {instance.name}. {problem.message}")
             self._context.driver.record_event(self.app, problem.reason, message, warning=True)
         elif problem.reason == "StillBroken":
             self.recovery.note_failure(self._context.now())
         elif release is not None:
             # While the serving revision cannot start, the app may be down, so it is tried sooner.
-            eager = release is self.revisions.serving and release.setback.failures < EAGER_RETRIES
-            release.setback.note(problem, self._context.now(), longest_s=30 if eager else 300)
+            eager = release is self.revisions.serving and release.backoff.failures < EAGER_RETRIES
+            release.backoff.note(problem, self._context.now(), longest_s=30 if eager else 300)
 
     def refresh(self, plan: FunctionPlanSpec | None) -> None:
         """Take in what has happened since the last pass."""
-        for member in list(self.members.values()):
-            if (release := self.revisions.find(member.instance.revision)) is not None:
-                self._check_package(member, release)
+        for instance in list(self.instances.values()):
+            if (release := self.revisions.find(instance.record.revision)) is not None:
+                self._check_package(instance, release)
         if plan is not None and not (self._fitted and plan is self.plan):
             self._fitted = True
             for release in self.revisions.in_use:
                 release.fit(self._context, self.app.namespace, plan)
         self.plan = plan
-        for member in list(self.members.values()):
-            member.check()
-        arrivals = [member for member in self.members.values() if self._take_in(member)]
+        for instance in list(self.instances.values()):
+            instance.check()
+        arrivals = [instance for instance in self.instances.values() if self._take_in(instance)]
         self._watch()
         serving = self.revisions.serving
-        ready = [m for m in self.live if m.ready and serving and m.instance.revision == serving.id]
-        ready.sort(key=lambda member: member.instance.created_s)
+        ready = [m for m in self.live if m.ready and serving and m.record.revision == serving.id]
+        ready.sort(key=lambda instance: instance.record.created_s)
         if serving is not None:
             self.recovery.update(serving, ready, self._context.now())
-        if any(member.function_errors for member in arrivals):
+        if any(instance.function_errors for instance in arrivals):
             self.recovery.note_failure(self._context.now())
-        if ready and all(member.assigned and member in arrivals for member in ready):
+        if ready and all(instance.assigned and instance in arrivals for instance in ready):
             self.timers.app_started()
-        connected = [member for member in ready if member.host is not None]
-        self.timers.advance(self.members, connected, self._context.wall())
+        connected = [instance for instance in ready if instance.host is not None]
+        self.timers.advance(self.instances, connected, self._context.wall())
 
-    def _check_package(self, member: TrackedInstance, release: Release) -> None:
+    def _check_package(self, instance: TrackedInstance, release: Release) -> None:
         was_stale, now_s = release.stale, self._context.now()
-        pins.check_package(member, release)
+        pins.check_package(instance, release)
         if release.stale == was_stale:
             return
         before = self.revisions.candidate
         self.set_app(self.app)
         if release.stale and (candidate := self.revisions.candidate) and candidate is not before:
             self._repackaged_s = max(now_s, self._repackaged_s + REPACKAGE_S)
-            candidate.setback.retry_s = self._repackaged_s
+            candidate.backoff.retry_s = self._repackaged_s
 
-    def _take_in(self, member: TrackedInstance) -> bool:
+    def _take_in(self, instance: TrackedInstance) -> bool:
         """Whether it has just become ready."""
-        release = self.revisions.find(member.instance.revision)
-        if not member.ready or release is None:
+        release = self.revisions.find(instance.record.revision)
+        if not instance.ready or release is None:
             return False
-        if member.info is not None:
-            member.load_errors = release.learn(member.info)
-        member.info = None
+        if instance.info is not None:
+            instance.load_errors = release.learn(instance.info)
+        instance.info = None
         if release is self.revisions.candidate:
             self.revisions.promote()
             self.loaded_s = self._context.now()
-            release.setback.clear()
-        if member.welcomed:
+            release.backoff.clear()
+        if instance.welcomed:
             return False
-        member.welcomed = True
-        release.setback.clear()
-        if member.assigned:
+        instance.welcomed = True
+        release.backoff.clear()
+        if instance.assigned:
             # A start from a placeholder says little about the next one, which may be cold.
-            self._start_s = max(member.ready_s - member.since_s, 0.9 * (self._start_s or 0))
+            self._start_s = max(instance.ready_s - instance.since_s, 0.9 * (self._start_s or 0))
         return True
 
     def _watch(self) -> None:
@@ -175,14 +175,21 @@ class AppState:
     def load(self, frontends: FrontEnds) -> Load:
         live, serving = self.live, self.revisions.serving
         running: Counter[str] = Counter()
-        for member in live:
-            running.update(member.report.event_calls if member.report else {})
+        for instance in live:
+            running.update(instance.report.event_calls if instance.report else {})
         # More instances would not help a function that cannot load: its work waits for Recovery.
         unserved = self.recovery.unserved
         watches = self.watcher.watches if self.watcher else {}
         watches = {name: watch for name, watch in watches.items() if name not in unserved}
-        duty = self.timers.duty(self._context.wall() + self.timer_lead_s, unserved)
-        if not duty and any(member.event_calls for member in live):
+        backlogs = [
+            Backlog(name, watch.events(running[name]), max(1, watch.target))
+            for name, watch in watches.items()
+            # Before its first reading, a source's target is not known either.
+            if watch.backlog is not None
+        ]
+        by_s = self._context.wall() + self.timer_lead_s
+        duty = self.timers.duty(by_s, unserved) or scheduled_duty(backlogs, by_s)
+        if not duty and any(instance.event_calls for instance in live):
             duty = "calls are running"
         unknown, now_s = "", self._context.now()
         if not frontends.known and (serving is None or serving.takes_requests):
@@ -199,15 +206,10 @@ class AppState:
             # Hosts see the requests of a FrontEnd that has lost the controller.
             requests=max(frontends.requests[self.key], sum(m.http_calls for m in live)),
             held_since_s=frontends.held_since_s(self.key),
-            backlogs=[
-                Backlog(name, watch.events(running[name]), max(1, watch.target))
-                for name, watch in watches.items()
-                # Before its first reading, a source's target is not known either.
-                if watch.backlog is not None
-            ],
+            backlogs=backlogs,
             duty=duty,
             unknown=unknown,
-            serving=any(member.ready for member in live),
+            serving=any(instance.ready for instance in live),
         )
 
     def brief_hosts(self, hostname: str, *, retrying: bool) -> None:
@@ -220,23 +222,23 @@ class AppState:
         # whose end is not stored for lost.
         unstored = self.timers.with_unstored_ends()
         ticking = unstored | self.timers.with_open_ticks()
-        for member in self.members.values():
-            if (host := member.host) is None:
+        for instance in self.instances.values():
+            if (host := instance.host) is None:
                 continue
-            if member.name not in ticking:
+            if instance.name not in ticking:
                 host.release()
             if not self.keyring.usable:
                 continue
             if not host.awaits_app:
                 host.set_keys(self.keyring.keys)
-            elif self.plan and not member.leaving and member.name not in unstored:
-                if (release := self.revisions.find(member.instance.revision)) is None:
-                    member.leave()
-                elif not pins.must_wait_for_pin(member, release, self.members.values()):
-                    host.assign(self._assignment(member, release, hostname, retrying))
+            elif self.plan and not instance.leaving and instance.name not in unstored:
+                if (release := self.revisions.find(instance.record.revision)) is None:
+                    instance.leave()
+                elif not pins.must_wait_for_pin(instance, release, self.instances.values()):
+                    host.assign(self._assignment(instance, release, hostname, retrying))
 
     def _assignment(
-        self, member: TrackedInstance, release: Release, hostname: str, retrying: bool
+        self, instance: TrackedInstance, release: Release, hostname: str, retrying: bool
     ) -> Assign:
         assert self.plan is not None
         serving, errors = self.revisions.serving, self.recovery.errors
@@ -252,5 +254,5 @@ class AppState:
             hostname=hostname,
             must_load=[f.name for f in runnable if f.name not in self.recovery.unserved],
             must_recover=list(errors) if retrying and release is serving else [],
-            warmup=not member.restarts and self.plan.tier != "Consumption",
+            warmup=not instance.restarts and self.plan.tier != "Consumption",
         )

@@ -13,18 +13,18 @@ from funcyard_core.wire.control import clip
 MAX_NAMED = 5
 
 
-class Finding(NamedTuple):
+class Condition(NamedTuple):
     type: str
     status: Literal["True", "False", "Unknown"]
     reason: str
     message: str = ""
 
 
-def _false(type: str, problem: Problem, more: str = "") -> Finding:
-    return Finding(type, "False", problem.reason, f"{clip(problem.message)} {more}".strip())
+def _false(type: str, problem: Problem, more: str = "") -> Condition:
+    return Condition(type, "False", problem.reason, f"{clip(problem.message)} {more}".strip())
 
 
-def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> Finding:
+def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> Condition:
     """Unknown while a new revision is on its way, and False if it cannot arrive."""
     state, revisions = app.state, app.state.revisions
     serving, candidate, live = revisions.serving, revisions.candidate, state.live
@@ -33,12 +33,12 @@ def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> F
             f"There is no FunctionPlan {state.plan_name!r} in the namespace "
             f"{state.app.namespace!r}. Create it, or name another in spec.plan."
         )
-        return Finding("Ready", "False", "PlanNotFound", message)
+        return Condition("Ready", "False", "PlanNotFound", message)
     newest = candidate or serving
-    mine = [m for m in live if newest and m.instance.revision == newest.id]
+    mine = [m for m in live if newest and m.record.revision == newest.id]
     problems = [revisions.problem, newest and newest.unfit, state.keyring.problem, unstored]
-    if newest and not any(member.ready for member in mine) and not app.stopped:
-        problems += [*(member.problem for member in mine), newest.setback.problem]
+    if newest and not any(instance.ready for instance in mine) and not app.stopped:
+        problems += [*(instance.problem for instance in mine), newest.backoff.problem]
     if problem := next(filter(None, problems), None):
         outlives = serving and (candidate or revisions.problem)
         more = f"Revision {serving.id} keeps serving." if serving and outlives else ""
@@ -50,57 +50,59 @@ def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> F
             f"{', '.join(refused[:MAX_NAMED])}: held by another app, or kept for another "
             "namespace. Remove it from spec.hostnames, here or there."
         )
-        return Finding("Ready", "False", "HostnameTaken", message)
+        return Condition("Ready", "False", "HostnameTaken", message)
     if app.stopped:
-        return Finding("Ready", "True", "Stopped", "spec.replicas is 0.")
+        return Condition("Ready", "True", "Stopped", "spec.replicas is 0.")
     if candidate is not None:
         doing = "is loading" if mine else "waits for room in the plan"
-        return Finding("Ready", "Unknown", "Loading", f"Revision {candidate.id} {doing}.")
+        return Condition("Ready", "Unknown", "Loading", f"Revision {candidate.id} {doing}.")
     assert serving is not None
-    old = (m for m in state.members.values() if m.instance.revision != serving.id)
+    old = (m for m in state.instances.values() if m.record.revision != serving.id)
     if any(not m.leaving or m.takes_work for m in old) or not state.keyring.complete:
-        return Finding("Ready", "Unknown", "RollingOut", f"Revision {serving.id} is taking over.")
+        return Condition("Ready", "Unknown", "RollingOut", f"Revision {serving.id} is taking over.")
     broken, unserved = serving.broken | state.recovery.errors, state.recovery.unserved
     if broken and all(function.name in unserved for function in serving.runnable):
-        return Finding("Ready", "False", "FunctionsBroken", _by_function(broken))
+        return Condition("Ready", "False", "FunctionsBroken", _by_function(broken))
     if not serving.info.functions:
         message = "The app has no functions. Check that the package has its code at the top level."
-        return Finding("Ready", "False", "NoFunctions", message)
-    return Finding("Ready", "True", "Running" if live else "Asleep")
+        return Condition("Ready", "False", "NoFunctions", message)
+    return Condition("Ready", "True", "Running" if live else "Asleep")
 
 
-def functions_healthy(app: AppScaler) -> Finding:
+def functions_healthy(app: AppScaler) -> Condition:
     state, serving = app.state, app.state.revisions.serving
     if serving is None:
-        return Finding("FunctionsHealthy", "Unknown", "NotLoaded", "No revision has loaded yet.")
+        return Condition("FunctionsHealthy", "Unknown", "NotLoaded", "No revision has loaded yet.")
     if broken := state.timers.errors | serving.broken | state.recovery.errors:
         more = "\nWhat did not load will be tried again." if state.recovery.errors else ""
-        return Finding("FunctionsHealthy", "False", "FunctionsBroken", _by_function(broken) + more)
+        return Condition(
+            "FunctionsHealthy", "False", "FunctionsBroken", _by_function(broken) + more
+        )
     watches = state.watcher.watches if state.watcher else {}
     errors = {name: watch.error for name, watch in watches.items() if watch.error}
-    for member in state.live:
-        errors = (member.report.trigger_errors if member.report else {}) | errors
+    for instance in state.live:
+        errors = (instance.report.trigger_errors if instance.report else {}) | errors
     if errors := {name: error for name, error in errors.items() if error}:
-        return Finding("FunctionsHealthy", "False", "SourceUnavailable", _by_function(errors))
-    return Finding("FunctionsHealthy", "True", "Healthy")
+        return Condition("FunctionsHealthy", "False", "SourceUnavailable", _by_function(errors))
+    return Condition("FunctionsHealthy", "True", "Healthy")
 
 
-def instances_healthy(app: AppScaler) -> Finding:
-    for member in app.state.live:
-        problem = member.problem
-        if member.report is not None and member.report.worker_error:
-            problem = Problem("WorkerCrashing", member.report.worker_error)
+def instances_healthy(app: AppScaler) -> Condition:
+    for instance in app.state.live:
+        problem = instance.problem
+        if instance.report is not None and instance.report.worker_error:
+            problem = Problem("WorkerCrashing", instance.report.worker_error)
         if problem is not None:
             return _false("InstancesHealthy", problem)
     for release in app.state.revisions.in_use:
         if release.stale:
             return _false("InstancesHealthy", package_changed(release))
-        if release.setback.problem is not None:
-            return _false("InstancesHealthy", release.setback.problem, "It will be tried again.")
-    return Finding("InstancesHealthy", "True", "Healthy")
+        if release.backoff.problem is not None:
+            return _false("InstancesHealthy", release.backoff.problem, "It will be tried again.")
+    return Condition("InstancesHealthy", "True", "Healthy")
 
 
-def scaling_limited(app: AppScaler) -> Finding | None:
+def scaling_limited(app: AppScaler) -> Condition | None:
     state, claim, plan = app.state, app.claim, app.state.plan
     if claim is not None and plan is not None:
         own_limit = state.app.spec.scale.maximum_instances
@@ -111,30 +113,30 @@ def scaling_limited(app: AppScaler) -> Finding | None:
                 f"The plan {state.plan_name!r} is at its maximumBurst of {plan.maximum_burst}. "
                 "Raise it, or move apps to another plan."
             )
-            return Finding("ScalingLimited", "True", "MaximumBurst", message)
+            return Condition("ScalingLimited", "True", "MaximumBurst", message)
         if capped:
             message = f"The app is at its maximumInstances of {own_limit}. Raise it to grow."
-            return Finding("ScalingLimited", "True", "MaximumInstances", message)
+            return Condition("ScalingLimited", "True", "MaximumInstances", message)
     return None
 
 
-def of_plan(plan: PlanState) -> list[Finding]:
+def of_plan(plan: PlanState) -> list[Condition]:
     assert plan.spec is not None
     burst = plan.spec.maximum_burst
-    whole = Finding("Ready", "True", "Ready")
+    whole = Condition("Ready", "True", "Ready")
     if plan.reserved > burst:
         message = (
             f"Its apps reserve {count(plan.reserved, 'instance')}, and maximumBurst is {burst}. "
             "Raise it, or lower their alwaysReadyInstances or replicas."
         )
-        whole = Finding("Ready", "False", "ReservationsExceedBurst", message)
+        whole = Condition("Ready", "False", "ReservationsExceedBurst", message)
     elif plan.spec.tier != "Consumption" and plan.spec.minimum_instances > burst:
         message = f"minimumInstances is above maximumBurst, so only {burst} will run. Lower it."
-        whole = Finding("Ready", "False", "MinimumExceedsBurst", message)
-    problems = [*(member.problem for member in plan.placeholders), plan.setback.problem]
+        whole = Condition("Ready", "False", "MinimumExceedsBurst", message)
+    problems = [*(instance.problem for instance in plan.placeholders), plan.backoff.problem]
     if problem := next(filter(None, problems), None):
         return [whole, _false("PlaceholdersHealthy", problem)]
-    return [whole, Finding("PlaceholdersHealthy", "True", "Healthy")]
+    return [whole, Condition("PlaceholdersHealthy", "True", "Healthy")]
 
 
 def _by_function(errors: Mapping[str, str]) -> str:

@@ -28,13 +28,13 @@ BYTES_PER_MESSAGE = 2048
 
 
 class Connection(Channel):
-    def __init__(self, gate: "ControlServer") -> None:
+    def __init__(self, server: "ControlServer") -> None:
         super().__init__(
             to_controller, self._count, max_frame_bytes=MAX_GREETING_BYTES, silence_s=SILENCE_S
         )
         self.peer = ""
         self.hello: asyncio.Future[Hello] = self._loop.create_future()
-        self._gate = gate
+        self._server = server
         self._handle: Receiver | None = None
         self._early: list[Any] = []
         self._budget: CpuBudget | None = None  # a host's, whose messages are metered
@@ -43,14 +43,14 @@ class Connection(Channel):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.peer = (transport.get_extra_info("peername") or [""])[0]
-        self._gate.arrived(self)
+        self._server.arrived(self)
 
     def data_received(self, data: bytes) -> None:
         self._charge(len(data))
-        began_s = self._gate.cpu()
+        began_s = self._server.cpu()
         super().data_received(data)
         if self._budget is not None:
-            self._budget.charge(self._gate.cpu() - began_s, self._loop.time())
+            self._budget.charge(self._server.cpu() - began_s, self._loop.time())
         self._read_when_paid()
 
     def tell(self, message: msgspec.Struct) -> None:

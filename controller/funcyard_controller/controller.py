@@ -21,7 +21,7 @@ from funcyard_controller.app_scaler import AppScaler, Upgrades
 from funcyard_controller.apps import AppState
 from funcyard_controller.context import Alarm, Context, log, next_review_s
 from funcyard_controller.control_server import Connection, ControlServer, Hello
-from funcyard_controller.driver import App, Caller, Driver, Instance, Plan, Shape
+from funcyard_controller.driver import Caller, Driver, FunctionApp, Instance, Plan, Shape
 from funcyard_controller.frontends import FrontEnds
 from funcyard_controller.hostnames import Hostnames
 from funcyard_controller.hosts import Host
@@ -30,6 +30,7 @@ from funcyard_controller.marked_apps import MarkedApps
 from funcyard_controller.options import Options
 from funcyard_controller.plans import PlanState
 from funcyard_controller.routes import route_of
+from funcyard_controller.scaling.demand import next_wake_s
 from funcyard_controller.snapshot import Snapshot
 from funcyard_controller.status import AppReporter, PlanReporter
 from funcyard_core.wire.channel import ProtocolError
@@ -41,8 +42,8 @@ LONGEST_WAIT_S = 30
 
 
 class _AppEntry:
-    def __init__(self, steering: AppScaler, reporter: AppReporter, alarm: Alarm) -> None:
-        self.state, self.steering, self.reporter = steering.state, steering, reporter
+    def __init__(self, scaler: AppScaler, reporter: AppReporter, alarm: Alarm) -> None:
+        self.state, self.scaler, self.reporter = scaler.state, scaler, reporter
         self.alarm = alarm
         self.plan_key = ""
 
@@ -70,9 +71,9 @@ class Controller(Collector):
         self._upgrades = Upgrades()
         self._apps: dict[str, _AppEntry] = {}
         self._plans: dict[str, _PlanEntry] = {}
-        self._members: dict[str, TrackedInstance] = {}
+        self._instances: dict[str, TrackedInstance] = {}
         # By app and uid, since an instance may be listed before its app, or outlast it.
-        self._crews: defaultdict[tuple[str, str], dict[str, TrackedInstance]] = defaultdict(dict)
+        self._by_app: defaultdict[tuple[str, str], dict[str, TrackedInstance]] = defaultdict(dict)
         self._tombstones: dict[str, None] = {}  # names are never used twice
         self._marked_apps = MarkedApps(self._context, self._schedule)
         self._marked_plans: dict[str, None] = {}
@@ -107,7 +108,7 @@ class Controller(Collector):
     def remove_plan(self, key: str) -> None:
         self._replace_plan(self._plan(key), None)
 
-    def set_app(self, app: App) -> None:
+    def set_app(self, app: FunctionApp) -> None:
         key = f"{app.namespace}/{app.name}"
         if key in self._apps and self._apps[key].state.app.uid != app.uid:
             self.remove_app(key)
@@ -121,7 +122,7 @@ class Controller(Collector):
             if entry.plan_key:
                 self._plan(entry.plan_key).withdraw(key)
             entry.plan_key = plan_key
-            self._plan(plan_key).apps[key] = entry.steering
+            self._plan(plan_key).apps[key] = entry.scaler
         self._hostnames.set_app(key, app)
         self._mark_app(key)
 
@@ -133,10 +134,10 @@ class Controller(Collector):
         entry.alarm.set(math.inf)
         self._marked_apps.remove(key)
         self._plan(entry.plan_key).withdraw(key)
-        for member in entry.state.members.values():
-            member.leave()
-        if not entry.state.members:
-            del self._crews[key, entry.state.app.uid]
+        for instance in entry.state.instances.values():
+            instance.leave()
+        if not entry.state.instances:
+            del self._by_app[key, entry.state.app.uid]
         self._upgrades.finish(key)
         self._hostnames.set_app(key, None)
         self._frontends.set_route(key, None)
@@ -144,25 +145,25 @@ class Controller(Collector):
 
     def set_instance(self, instance: Instance) -> None:
         key = f"{instance.namespace}/{instance.name}"
-        if (member := self._members.get(key)) is not None:
-            member.observe(instance)
-            self._member_changed(member)
+        if (known := self._instances.get(key)) is not None:
+            known.observe(instance)
+            self._instance_changed(known)
         elif key not in self._tombstones:
-            self._enlist(instance, None)
+            self._track(instance, None)
 
     def remove_instance(self, key: str) -> None:
-        if (member := self._members.get(key)) is None:
+        if (instance := self._instances.get(key)) is None:
             self._bury(key)
         else:
-            member.removed()
-            self._member_changed(member)
+            instance.removed()
+            self._instance_changed(instance)
 
     async def snapshot(self, namespace: str | None = None, inspect: bool = False) -> Snapshot:
         """With `inspect`, it asks every host for its processes and its functions' figures."""
         hosts = {
-            key: member.host
-            for key, member in self._members.items()
-            if inspect and member.host and namespace in (None, member.instance.namespace)
+            key: instance.host
+            for key, instance in self._instances.items()
+            if inspect and instance.host and namespace in (None, instance.record.namespace)
         }
         answers = await asyncio.gather(*(host.inspect() for host in hosts.values()))
         inspections = dict(zip(hosts, answers, strict=True))
@@ -177,7 +178,7 @@ class Controller(Collector):
             ],
             apps=[
                 views.app_view(
-                    app.steering, app.reporter, self._hostnames.of(key)[0], known, inspections
+                    app.scaler, app.reporter, self._hostnames.of(key)[0], known, inspections
                 )
                 for key, app in sorted(self._apps.items())
                 if namespace in (None, app.state.app.namespace)
@@ -185,7 +186,7 @@ class Controller(Collector):
         )
 
     def collect(self) -> Iterator[Metric]:
-        yield from views.app_metrics((app.steering, app.reporter) for app in self._apps.values())
+        yield from views.app_metrics((app.scaler, app.reporter) for app in self._apps.values())
         yield from views.plan_metrics(plan.state for plan in self._plans.values())
         yield GaugeMetricFamily("funcyard_frontends", "Connected FrontEnds", len(self._frontends))
         yield CounterMetricFamily(
@@ -194,14 +195,14 @@ class Controller(Collector):
             self.control_server.refused,
         )
 
-    def _add_app(self, key: str, app: App) -> _AppEntry:
+    def _add_app(self, key: str, app: FunctionApp) -> _AppEntry:
         context = self._context
-        state = AppState(context, app, self._crews[key, app.uid], lambda: self._mark_app(key))
-        steering = AppScaler(context, state, self._upgrades)
-        reporter = AppReporter(context, steering, self._hostnames.own_name(app))
+        state = AppState(context, app, self._by_app[key, app.uid], lambda: self._mark_app(key))
+        scaler = AppScaler(context, state, self._upgrades)
+        reporter = AppReporter(context, scaler, self._hostnames.own_name(app))
         self._mark_lone_app()
         self._marked_apps.add(key)
-        self._apps[key] = entry = _AppEntry(steering, reporter, Alarm(context, state.changed))
+        self._apps[key] = entry = _AppEntry(scaler, reporter, Alarm(context, state.changed))
         return entry
 
     def _mark_lone_app(self) -> None:
@@ -211,7 +212,7 @@ class Controller(Collector):
     def _plan(self, key: str) -> PlanState:
         """The plan's books, marked for the next pass. They are kept while anything names it."""
         if key not in self._plans:
-            state = PlanState(self._context, key, self._enlist, self._member_changed)
+            state = PlanState(self._context, key, self._track, self._instance_changed)
             alarm = Alarm(self._context, lambda: self._mark_plan(key))
             self._plans[key] = _PlanEntry(state, PlanReporter(self._context, state), alarm)
         self._mark_plan(key)
@@ -223,59 +224,59 @@ class Controller(Collector):
             for key in state.apps:
                 self._mark_app(key)
 
-    def _enlist(self, instance: Instance, shape: Shape | None) -> TrackedInstance:
-        member = TrackedInstance(self._context, instance, self._member_changed, shape)
-        self._members[member.key] = member
-        self._member_changed(member)
-        return member
+    def _track(self, record: Instance, shape: Shape | None) -> TrackedInstance:
+        instance = TrackedInstance(self._context, record, self._instance_changed, shape)
+        self._instances[instance.key] = instance
+        self._instance_changed(instance)
+        return instance
 
     def _bury(self, key: str) -> None:
         self._tombstones[key] = None
         if len(self._tombstones) > MAX_TOMBSTONES:
             del self._tombstones[next(iter(self._tombstones))]
 
-    def _owner(self, member: TrackedInstance) -> _AppEntry | None:
-        instance = member.instance
-        entry = self._apps.get(f"{instance.namespace}/{instance.app or ''}")
-        return entry if entry and entry.state.app.uid == instance.app_uid else None
+    def _owner(self, instance: TrackedInstance) -> _AppEntry | None:
+        record = instance.record
+        entry = self._apps.get(f"{record.namespace}/{record.app or ''}")
+        return entry if entry and entry.state.app.uid == record.app_uid else None
 
-    def _member_changed(self, member: TrackedInstance) -> None:
-        if member.key not in self._members:
+    def _instance_changed(self, instance: TrackedInstance) -> None:
+        if instance.key not in self._instances:
             return
-        instance, owner = member.instance, self._owner(member)
-        plan = self._plan(f"{instance.namespace}/{instance.plan}")
-        plan.members[member.name] = member
-        crew = (f"{instance.namespace}/{instance.app}", instance.app_uid)
-        if instance.app is not None:
-            self._crews[crew][member.name] = member
+        record, owner = instance.record, self._owner(instance)
+        plan = self._plan(f"{record.namespace}/{record.plan}")
+        plan.instances[instance.name] = instance
+        app_id = (f"{record.namespace}/{record.app}", record.app_uid)
+        if record.app is not None:
+            self._by_app[app_id][instance.name] = instance
         if owner is not None:
             self._mark_app(owner.state.key)
-        if member.failure is not None:
+        if instance.failure is not None:
             if owner is not None:
-                owner.state.note_failure(member)
-            elif instance.app is None:
-                plan.setback.note(member.failure, self._context.now())
-            member.failure = None
-        if member.gone:
-            del self._members[member.key], plan.members[member.name]
-            self._bury(member.key)
-            if member.host is not None:
-                member.host.hang_up("its instance has gone")
-            if instance.app is not None:
-                del self._crews[crew][member.name]
-                if owner is None and not self._crews[crew]:
-                    del self._crews[crew]
+                owner.state.note_failure(instance)
+            elif record.app is None:
+                plan.backoff.note(instance.failure, self._context.now())
+            instance.failure = None
+        if instance.gone:
+            del self._instances[instance.key], plan.instances[instance.name]
+            self._bury(instance.key)
+            if instance.host is not None:
+                instance.host.hang_up("its instance has gone")
+            if record.app is not None:
+                del self._by_app[app_id][instance.name]
+                if owner is None and not self._by_app[app_id]:
+                    del self._by_app[app_id]
 
     def _welcome(self, connection: Connection, hello: Hello, caller: Caller) -> None:
         if not isinstance(hello, HostHello):
             self._frontends.admit(connection)
-        elif (member := self._members.get(caller.instance)) is None:
+        elif (instance := self._instances.get(caller.instance)) is None:
             raise ProtocolError("its instance is not known")
         else:
-            Host(self._context, member, connection, hello, caller, self._app_of)
+            Host(self._context, instance, connection, hello, caller, self._app_of)
 
-    def _app_of(self, member: TrackedInstance) -> AppState | None:
-        return owner.state if (owner := self._owner(member)) else None
+    def _app_of(self, instance: TrackedInstance) -> AppState | None:
+        return owner.state if (owner := self._owner(instance)) else None
 
     def _mark_app(self, key: str) -> None:
         self._marked_apps.mark(key)
@@ -301,12 +302,12 @@ class Controller(Collector):
             with self._isolated(key, entry.alarm):
                 plan = self._plans[entry.plan_key].state
                 entry.state.refresh(plan.spec)
-                entry.steering.assess(entry.state.load(self._frontends))
-                plan.enter(entry.steering)
-                assessed.setdefault(entry.plan_key, []).append(entry.steering)
-        for key, steerings in assessed.items():
+                entry.scaler.assess(entry.state.load(self._frontends))
+                plan.enter(entry.scaler)
+                assessed.setdefault(entry.plan_key, []).append(entry.scaler)
+        for key, scalers in assessed.items():
             with self._isolated(key, self._plans[key].alarm):
-                self._reconcile(self._plans[key], steerings)
+                self._reconcile(self._plans[key], scalers)
         self._frontends.send_routes()
 
     @contextmanager
@@ -320,39 +321,39 @@ class Controller(Collector):
 
     def _reconcile(self, entry: _PlanEntry, assessed: list[AppScaler]) -> None:
         plan = entry.state
-        for member in list(plan.members.values()):
-            if self._owner(member) is None:
-                member.check()
-                if member.host is not None:
-                    member.host.release()
-                if member.instance.app is not None:
-                    member.leave()
-        for steering in plan.reconcile(assessed):
-            app = self._apps[steering.state.key]
+        for instance in list(plan.instances.values()):
+            if self._owner(instance) is None:
+                instance.check()
+                if instance.host is not None:
+                    instance.host.release()
+                if instance.record.app is not None:
+                    instance.leave()
+        for scaler in plan.reconcile(assessed):
+            app = self._apps[scaler.state.key]
             with self._isolated(app.state.key, app.alarm):
                 self._marked_apps.publish(app.state.key, partial(self._publish, app))
-        for member in plan.members.values():
-            member.sync()
+        for instance in plan.instances.values():
+            instance.sync()
         entry.reporter.update()
-        busy = plan.members or plan.short
+        busy = plan.instances or plan.short
         entry.alarm.set(next_review_s(self._context.now()) if busy else math.inf)
-        if not (plan.plan or plan.apps or plan.members):
+        if not (plan.plan or plan.apps or plan.instances):
             entry.reporter.writer.close()
             del self._plans[plan.key]
 
     def _publish(self, entry: _AppEntry) -> None:
-        state, steering = entry.state, entry.steering
+        state, scaler = entry.state, entry.scaler
         held, refused = self._hostnames.of(state.key)
-        state.brief_hosts(held[0], retrying=steering.retrying)
+        state.brief_hosts(held[0], retrying=scaler.retrying)
         lone = self._context.options.lone_app_takes_any_host and len(self._apps) == 1
-        self._frontends.set_route(state.key, route_of(steering, [*held, "*"] if lone else held))
+        self._frontends.set_route(state.key, route_of(scaler, [*held, "*"] if lone else held))
         entry.reporter.update(held, refused)
-        steering.journal.sample(
+        scaler.journal.sample(
             self._context.wall(),
             len(state.live),
-            steering.claim.wanted if steering.claim else 0,
-            steering.load.requests,
-            sum(backlog.events for backlog in steering.load.backlogs),
+            scaler.claim.wanted if scaler.claim else 0,
+            scaler.load.requests,
+            sum(backlog.events for backlog in scaler.load.backlogs),
         )
         entry.alarm.set(self._next_review_s(entry))
 
@@ -363,13 +364,14 @@ class Controller(Collector):
         waits_s = [
             state.timers.next_due_s(wall_s) - wall_s,
             state.timers.next_due_s(wall_s + lead_s) - lead_s - wall_s,
+            next_wake_s(entry.scaler.load.backlogs, wall_s + lead_s) - lead_s - wall_s,
             state.recovery.retry_s - now_s,
-            *(release.setback.retry_s - now_s for release in state.revisions.in_use),
+            *(release.backoff.retry_s - now_s for release in state.revisions.in_use),
         ]
         at_s = min(
             (now_s + min(wait_s, LONGEST_WAIT_S) for wait_s in waits_s if 0 < wait_s < math.inf),
             default=math.inf,
         )
-        if state.members or entry.steering.claim or entry.reporter.is_provisional:
+        if state.instances or entry.scaler.claim or entry.reporter.is_provisional:
             return min(at_s, next_review_s(now_s))
         return at_s

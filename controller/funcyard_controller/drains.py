@@ -14,15 +14,15 @@ REMEMBER_S = 600  # drain/status says Completed for this long after the instance
 
 
 class Drains:
-    def __init__(self, members: Mapping[str, TrackedInstance]) -> None:
+    def __init__(self, instances: Mapping[str, TrackedInstance]) -> None:
         self.to_replace: set[str] = set()
-        self._members = members
+        self._instances = instances
         self._paused: set[str] = set()
         self._unresumed: set[str] = set()  # a report still says "paused" just after a resume
         self._seen_s = -math.inf
 
     def update(self, now_s: float, *, events_wait: bool = False) -> None:
-        paused = {name for name, member in self._members.items() if member.paused}
+        paused = {name for name, instance in self._instances.items() if instance.paused}
         self._unresumed = (self._unresumed | (paused - self._paused)) & paused
         self._paused = paused
         self.to_replace = set(self._unresumed) if events_wait else self.to_replace & self._unresumed
@@ -33,7 +33,7 @@ class Drains:
         self.update(now_s)
         if now_s - self._seen_s > REMEMBER_S:
             return None
-        reports = (self._members[name].report for name in self._unresumed)
+        reports = (self._instances[name].report for name in self._unresumed)
         drains = [report.drain for report in reports if report and report.drain]
         return DrainStatus(
             state="Completed" if all(d.state == "Completed" for d in drains) else "InProgress",
@@ -43,7 +43,7 @@ class Drains:
     def resume(self, now_s: float) -> None:
         self.update(now_s)
         for name in self._paused:
-            if (host := self._members[name].host) is not None:
+            if (host := self._instances[name].host) is not None:
                 host.tell(Resume())
                 self._unresumed.discard(name)
         self._seen_s = -math.inf

@@ -67,7 +67,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class App:
+class FunctionApp:
     """A FunctionApp with all that it refers to. The driver sets it anew when any of it changes."""
 
     namespace: str
@@ -129,7 +129,7 @@ class Fleet(Protocol):
 
     def set_plan(self, plan: Plan) -> None: ...
     def remove_plan(self, key: str) -> None: ...
-    def set_app(self, app: App) -> None: ...
+    def set_app(self, app: FunctionApp) -> None: ...
     def remove_app(self, key: str) -> None: ...
     def set_instance(self, instance: Instance) -> None: ...
     def remove_instance(self, key: str) -> None: ...
@@ -169,19 +169,23 @@ class Driver(Protocol):
 
     async def identify(self, token: str) -> Caller | None: ...
 
-    async def workload_identity(self, app: App, revision: Revision) -> WorkloadIdentity | None: ...
+    async def workload_identity(
+        self, app: FunctionApp, revision: Revision
+    ) -> WorkloadIdentity | None: ...
 
-    async def save_app_status(self, app: App, status: FunctionAppStatus) -> None: ...
+    async def save_app_status(self, app: FunctionApp, status: FunctionAppStatus) -> None: ...
 
     async def save_plan_status(self, plan: Plan, status: FunctionPlanStatus) -> None: ...
 
-    async def save_revisions(self, app: App, revisions: Sequence[Revision]) -> None:
+    async def save_revisions(self, app: FunctionApp, revisions: Sequence[Revision]) -> None:
         """Store these, in this order, in place of any others."""
 
     async def change_keys(
-        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+        self, app: FunctionApp, changes: Mapping[str, str | None], *, overwrite: bool
     ) -> dict[str, str]:
         """Set or, with None, delete keys atomically. Returns all the app's keys."""
 
-    def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+    def record_event(
+        self, app: FunctionApp, reason: str, message: str, *, warning: bool = False
+    ) -> None:
         """Tell the user, without waiting and without failing."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from funcyard_controller.driver import App
+from funcyard_controller.driver import FunctionApp
 
 
 class Hostnames:
@@ -17,10 +17,10 @@ class Hostnames:
         self._claims: defaultdict[str, dict[str, tuple[bool, bool, float]]] = defaultdict(dict)
         self._holders: dict[str, str] = {}
 
-    def own_name(self, app: App) -> str:
+    def own_name(self, app: FunctionApp) -> str:
         return f"{app.name}.{app.namespace}.{self._domain}".lower()
 
-    def set_app(self, key: str, app: App | None) -> None:
+    def set_app(self, key: str, app: FunctionApp | None) -> None:
         asked = [] if app is None else [self.own_name(app), *map(str.lower, app.spec.hostnames)]
         asked = list(dict.fromkeys(asked))
         before = self._asked.pop(key, [])

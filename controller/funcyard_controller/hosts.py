@@ -43,7 +43,7 @@ class Host:
     def __init__(
         self,
         context: Context,
-        member: TrackedInstance,
+        instance: TrackedInstance,
         connection: Connection,
         hello: HostHello,
         caller: Caller,
@@ -58,7 +58,7 @@ class Host:
         if not 0 < hello.port < 65536 or max(map(len, secrets)) > MAX_SECRET:
             raise ProtocolError("its hello is out of bounds")
         self.endpoint = Endpoint(
-            name=member.name,
+            name=instance.name,
             address=address,
             port=hello.port,
             frontend_secret=hello.frontend_secret,
@@ -67,7 +67,7 @@ class Host:
         self.tell = connection.tell
         self.hang_up = connection.abort
         self._context = context
-        self._member = member
+        self._instance = instance
         self._app_of = app_of
         self._reported = self._assigned = self._released = self._described = False
         self._keys: Mapping[str, str] | None = None
@@ -75,16 +75,16 @@ class Host:
         self._ids = itertools.count()
         self._inspections: dict[int, asyncio.Future[Inspection]] = {}
         connection.closed.add_done_callback(self._closed)
-        connection.admit(self._receive, member.cpu_budget)
+        connection.admit(self._receive, instance.cpu_budget)
 
     @property
     def awaits_app(self) -> bool:
-        report = self._member.report
+        report = self._instance.report
         return report is not None and report.phase in _EMPTY and not self._assigned
 
     def assign(self, assign: Assign) -> None:
         self._assigned, self._keys = True, assign.keys
-        self._member.note_assigned()
+        self._instance.note_assigned()
         self.tell(assign)
 
     def set_keys(self, keys: dict[str, str]) -> None:
@@ -94,7 +94,7 @@ class Host:
 
     def release(self) -> None:
         """Let it exit, if it drains."""
-        report = self._member.report
+        report = self._instance.report
         if report is not None and report.phase == "draining" and not self._released:
             self._released = True
             self.tell(Released())
@@ -134,29 +134,29 @@ class Host:
             self._context.spawn(self._answer(message))
 
     def _report(self, report: HostReport) -> None:
-        member = self._member
+        instance = self._instance
         if not self._reported:
-            # Only now is it the member's host, so that the member's report is always its own.
+            # Only now is it the instance's host, so that the instance's report is always its own.
             self._reported = True
-            if member.host is not None:
-                member.host.hang_up("the host has connected again")
-            member.host = self
-            had_app = report.revision or (member.report and member.report.phase not in _EMPTY)
+            if instance.host is not None:
+                instance.host.hang_up("the host has connected again")
+            instance.host = self
+            had_app = report.revision or (instance.report and instance.report.phase not in _EMPTY)
             if report.phase in _EMPTY and had_app:
-                member.restarts += 1
+                instance.restarts += 1
         if report.phase == "draining":
-            member.leave()
+            instance.leave()
         if report.info is not None:
-            self._described, member.info = True, report.info
-        member.hear(report)
+            self._described, instance.info = True, report.info
+        instance.hear(report)
 
     def _schedule_status(self, question: AskTimer) -> dict[str, str] | None:
-        app = self._app_of(self._member)
+        app = self._app_of(self._instance)
         timer = app.timers.timers.get(question.function) if app else None
         return timer.schedule_status() if timer else None
 
     def _drain_status(self, question: AskDrain) -> DrainStatus | None:
-        if (app := self._app_of(self._member)) is None:
+        if (app := self._app_of(self._instance)) is None:
             return None
         if question.resume:
             app.drains.resume(self._context.now())
@@ -165,21 +165,21 @@ class Host:
     async def _answer(self, change: ChangeKey) -> None:
         error = ""
         try:
-            if (app := self._app_of(self._member)) is None:
+            if (app := self._app_of(self._instance)) is None:
                 raise Problem("NoApp", "This instance has no app.")
             await app.keyring.change(change.name, change.value)
         except Problem as problem:
             error = problem.message
         except Exception as other:
-            log.warning("Could not change a key for %s: %s", self._member.key, describe(other))
+            log.warning("Could not change a key for %s: %s", self._instance.key, describe(other))
             error = "The key could not be stored. Try again."
         finally:
             self._key_changes -= 1
         self.tell(KeyChanged(id=change.id, error=error))
 
     def _closed(self, _: object) -> None:
-        if self._member.host is self:
-            self._member.disconnected()
+        if self._instance.host is self:
+            self._instance.disconnected()
 
 
 _EMPTY = ("starting", "placeholder")

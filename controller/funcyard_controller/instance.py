@@ -46,7 +46,7 @@ class TrackedInstance:
         """With `shape`, it is yet to be made."""
         self.key = f"{instance.namespace}/{instance.name}"
         self.name = instance.name
-        self.instance = instance
+        self.record = instance
         self.changed = functools.partial(changed, self)
         self.inherited = shape is None
         self.host: Host | None = None
@@ -119,12 +119,12 @@ class TrackedInstance:
 
     @property
     def problem(self) -> Problem | None:
-        return self._doubt or self.instance.problem
+        return self._doubt or self.record.problem
 
     @property
     def stopped(self) -> bool:
         """No code runs on it any more, as far as anyone will ever know."""
-        return self.gone or self.instance.ended or self._context.now() > self._forced_s + ABANDON_S
+        return self.gone or self.record.ended or self._context.now() > self._forced_s + ABANDON_S
 
     @property
     def phase(self) -> InstancePhase:
@@ -136,7 +136,7 @@ class TrackedInstance:
             return "starting"
         if self.host is None:
             return "unreachable"
-        waiting = self.report.phase == "placeholder" and self.instance.app is not None
+        waiting = self.report.phase == "placeholder" and self.record.app is not None
         return "loading" if waiting else self.report.phase
 
     @property
@@ -145,13 +145,13 @@ class TrackedInstance:
 
     def observe(self, seen: Instance) -> None:
         # The driver's view may be older than what we did.
-        mine, self.observed = self.instance, True
+        mine, self.observed = self.record, True
         if mine.app is not None:
             self._recorded |= seen.app == mine.app
             seen = replace(seen, app=mine.app, app_uid=mine.app_uid, revision=mine.revision)
         else:
             self._recorded = seen.app is not None
-        self.instance = replace(seen, ended=seen.ended or mine.ended)
+        self.record = replace(seen, ended=seen.ended or mine.ended)
         if seen.leaving and not self.leaving:
             self.leaving, self._left_s = True, self._context.now()
             self._delete_s = self._left_s + REPEAT_DELETE_S
@@ -165,7 +165,7 @@ class TrackedInstance:
             self.leave(drain=False)
 
     def adopt(self, app: str, app_uid: str, revision: str) -> None:
-        self.instance = replace(self.instance, app=app, app_uid=app_uid, revision=revision)
+        self.record = replace(self.record, app=app, app_uid=app_uid, revision=revision)
         self.since_s = self._context.now()
 
     def note_assigned(self) -> None:
@@ -185,7 +185,7 @@ class TrackedInstance:
         if report.phase == "ready":
             self.ready_s = min(self.ready_s, self._context.now())
             self._load_by_s = math.inf  # a host that restarts has as long again
-        elif self.instance.app is not None and self._load_by_s == math.inf:
+        elif self.record.app is not None and self._load_by_s == math.inf:
             self._load_by_s = self._context.now() + self._context.options.load_timeout_s
         self.changed()
 
@@ -205,7 +205,7 @@ class TrackedInstance:
 
     def fail(self, problem: Problem, *, drain: bool = True) -> None:
         if not self.leaving:
-            fields = {"instance": self.name, "app": self.instance.app or ""}
+            fields = {"instance": self.name, "app": self.record.app or ""}
             log.warning("Giving up on %s: %s", self.key, problem.message, extra={"fields": fields})
             self.failure = problem
         self.leave(drain=drain)
@@ -216,7 +216,7 @@ class TrackedInstance:
         # A host is not to blame for its absence while nobody can be let in.
         excused = now_s - self._context.deaf_s < RECONNECT_S and now_s - self._heard_s < EXCUSED_S
         absent = self.host is None and not excused
-        if self.instance.ended:
+        if self.record.ended:
             ended = Problem("InstanceEnded", "The instance ended unasked. See its logs.")
             self.fail(self.problem or ended, drain=False)
         elif self.leaving:
@@ -233,7 +233,7 @@ class TrackedInstance:
             self.fail(Problem(report.reason, report.error), drain=False)
         elif report.phase == "draining":
             self.leave()
-        elif report.revision and report.revision != self.instance.revision:
+        elif report.revision and report.revision != self.record.revision:
             # An earlier controller stopped before it could record this. Only the host says whose
             # it is, and that is not enough to hand it an app's secrets.
             self.leave()
@@ -269,7 +269,7 @@ class TrackedInstance:
             return not self.gone
         if self.leaving:
             return self._context.now() >= self._delete_s
-        return self.instance.app is not None and not self._recorded
+        return self.record.app is not None and not self._recorded
 
     async def _catch_up(self) -> None:
         failures = 0
@@ -289,20 +289,20 @@ class TrackedInstance:
             await self._create(self._unmade)
         elif self.leaving:
             forced_s = self._forced_s
-            await driver.delete_instance(self.instance, drain=forced_s == math.inf)
+            await driver.delete_instance(self.record, drain=forced_s == math.inf)
             if forced_s == self._forced_s:
                 # Asking again mends a lost `remove_instance`.
                 self._delete_s = self._context.now() + REPEAT_DELETE_S
         else:
             try:
-                await driver.adopt_instance(self.instance)
+                await driver.adopt_instance(self.record)
                 self._recorded = True
             except Problem as problem:
                 log.warning("Could not keep the placeholder %s: %s", self.key, problem.message)
                 self.leave()
 
     async def _create(self, shape: Shape) -> None:
-        instance, doubted = self.instance, self._doubt is not None
+        instance, doubted = self.record, self._doubt is not None
         try:
             # An attempt that lost its answer worked. Another could make a second of this name.
             if not self.observed:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
-from funcyard_controller.driver import App, Problem
+from funcyard_controller.driver import FunctionApp, Problem
 from funcyard_core import keys as names
 
 MAX_KEYS = 2000
@@ -16,7 +16,7 @@ _NAME = re.compile(rf"host\.master|(host\.function|host\.systemKey|functions\.{_
 
 
 class Keyring:
-    def __init__(self, context: Context, app: App, changed: Callable[[], None]) -> None:
+    def __init__(self, context: Context, app: FunctionApp, changed: Callable[[], None]) -> None:
         # Replaced on a change and never edited, so identity tells whether a host has the latest.
         self.keys = dict(app.keys)
         self.problem: Problem | None = None
@@ -37,7 +37,7 @@ class Keyring:
     def complete(self) -> bool:
         return not self._missing
 
-    def set_app(self, app: App) -> None:
+    def set_app(self, app: FunctionApp) -> None:
         # The driver's view lags our own writes, so only a change in it is news.
         if app.keys != self._app.keys:
             self._set(app.keys)

@@ -12,45 +12,45 @@ from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.revisions import Release
 
 
-def check_package(member: TrackedInstance, release: Release) -> None:
+def check_package(instance: TrackedInstance, release: Release) -> None:
     """Pin what the instance has got, or give the instance up if that is another version."""
-    if not release.may_change or member.leaving:
+    if not release.may_change or instance.leaving:
         return
-    pin, problem = release.revision.pin, member.problem
+    pin, problem = release.revision.pin, instance.problem
     if _is_image_digest(pin) and problem is not None and problem.reason == "ImagePullBackOff":
         release.stale = True  # a registry may delete an image that has lost its tag
     if release.revision.spec.package.image:
-        found = member.instance.image_id if member.observed else None
+        found = instance.record.image_id if instance.observed else None
     else:
-        found = member.report.package_digest if member.report else None
-    if not found or found == member.package_seen:
+        found = instance.report.package_digest if instance.report else None
+    if not found or found == instance.package_seen:
         return
     # An older instance says nothing about what a new one would get. And one that names its image
     # by digest has yet to pull it.
-    is_news = not member.inherited and member.package_seen is None
-    if not (_is_image_digest(pin) and found == pin and member.report is None):
-        member.package_seen = found
+    is_news = not instance.inherited and instance.package_seen is None
+    if not (_is_image_digest(pin) and found == pin and instance.report is None):
+        instance.package_seen = found
         if not pin:
             release.revision = release.revision.model_copy(update={"pin": found})
         elif found == pin:
             release.stale &= not is_news
         elif _is_image_digest(pin):
-            member.leave()  # it was made before the pin; its successor pulls the right image
+            instance.leave()  # it was made before the pin; its successor pulls the right image
         else:
             release.stale |= is_news
-            member.fail(package_changed(release), drain=member.ready or member.unheard)
+            instance.fail(package_changed(release), drain=instance.ready or instance.unheard)
 
 
 def must_wait_for_pin(
-    member: TrackedInstance, release: Release, others: Iterable[TrackedInstance]
+    instance: TrackedInstance, release: Release, others: Iterable[TrackedInstance]
 ) -> bool:
     """Whether it could run another version than the revision's if it were given the app now."""
     if not release.may_change:
         return False
     if release.revision.spec.package.image:
-        return not member.observed or member.instance.image_id not in ("", release.revision.pin)
+        return not instance.observed or instance.record.image_id not in ("", release.revision.pin)
     return not release.revision.pin and any(
-        other.instance.revision == release.id
+        other.record.revision == release.id
         and other.phase == "loading"
         and not (other.host and other.host.awaits_app)
         for other in others

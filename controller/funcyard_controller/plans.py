@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from funcyard_controller.app_scaler import AppScaler
 from funcyard_controller.context import Backoff, Context
-from funcyard_controller.driver import App, Instance, Plan, Problem, Revision, Shape
+from funcyard_controller.driver import FunctionApp, Instance, Plan, Problem, Revision, Shape
 from funcyard_controller.instance import TrackedInstance, new_name
 from funcyard_controller.revisions import Release, instance_spec
 from funcyard_controller.scaling.placeholders import Likelihood, apportion
@@ -25,19 +25,19 @@ class PlanState:
         self,
         context: Context,
         key: str,
-        enlist: Callable[[Instance, Shape], TrackedInstance],
+        track: Callable[[Instance, Shape], TrackedInstance],
         adopted: Callable[[TrackedInstance], None],
     ) -> None:
         self.key = key
         self.namespace, self.name = key.split("/")
         self.plan: Plan | None = None
-        self.members: dict[str, TrackedInstance] = {}
+        self.instances: dict[str, TrackedInstance] = {}
         self.apps: dict[str, AppScaler] = {}
-        self.setback = Backoff()  # of its placeholders
+        self.backoff = Backoff()  # of its placeholders
         self.reserved = 0
         self.short = False  # of placeholders
         self._context = context
-        self._enlist = enlist
+        self._track = track
         self._adopted = adopted
         # A sleeping app is in neither of these, so it costs a pass nothing.
         self._claims: dict[str, Claim] = {}
@@ -55,7 +55,7 @@ class PlanState:
 
     @property
     def placeholders(self) -> list[TrackedInstance]:
-        return [m for m in self.members.values() if m.instance.app is None and not m.leaving]
+        return [m for m in self.instances.values() if m.record.app is None and not m.leaving]
 
     def enter(self, app: AppScaler) -> None:
         """Take note of what an app now asks."""
@@ -118,12 +118,12 @@ class PlanState:
         spec = self.spec
         capacity = spec.maximum_burst if spec else 0
         starved = any(c.turn is not None and not c.have for c in self._claims.values())
-        for member in self.members.values():
-            if member.leaving:
-                capacity -= starved and member.leaving_for_s > SLOW_DRAIN_S
-            elif member.instance.app is not None:
+        for instance in self.instances.values():
+            if instance.leaving:
+                capacity -= starved and instance.leaving_for_s > SLOW_DRAIN_S
+            elif instance.record.app is not None:
                 # An app that moves to another plan keeps its instances until it has new ones.
-                capacity -= f"{self.namespace}/{member.instance.app}" not in self.apps
+                capacity -= f"{self.namespace}/{instance.record.app}" not in self.apps
         if self._shared is None or self._shared[0] != capacity:
             self._shared = capacity, share(capacity, self._claims)
         return self._shared[1]
@@ -148,18 +148,18 @@ class PlanState:
             app.note_started(releases)
         return list(started)
 
-    def _start(self, steering: AppScaler, release: Release) -> bool:
+    def _start(self, scaler: AppScaler, release: Release) -> bool:
         assert release.shape is not None
-        app = steering.state.app
+        app = scaler.state.app
         suitable = [
-            member
-            for member in self.placeholders
-            if member.instance.shape == release.fingerprint and _is_free(member)
+            instance
+            for instance in self.placeholders
+            if instance.record.shape == release.fingerprint and _is_free(instance)
         ]
         if suitable and not release.shape.image:
-            member = min(suitable, key=lambda m: (m.phase != "placeholder", m.instance.created_s))
-            member.adopt(app.name, app.uid, release.id)
-            self._adopted(member)
+            instance = min(suitable, key=lambda m: (m.phase != "placeholder", m.record.created_s))
+            instance.adopt(app.name, app.uid, release.id)
+            self._adopted(instance)
         elif self._room():
             self._create(release.shape, release.fingerprint, app, release.revision)
         else:
@@ -170,16 +170,16 @@ class PlanState:
 
     def _room(self) -> int:
         spec = self.spec
-        return max(0, spec.maximum_burst - len(self.members)) if spec else 0
+        return max(0, spec.maximum_burst - len(self.instances)) if spec else 0
 
     def _create(
         self,
         shape: Shape,
         fingerprint: str,
-        app: App | None = None,
+        app: FunctionApp | None = None,
         revision: Revision | None = None,
     ) -> None:
-        instance = Instance(
+        record = Instance(
             namespace=self.namespace,
             name=new_name(app.name if app else self.name),
             plan=self.name,
@@ -190,41 +190,41 @@ class PlanState:
             image_id=revision.pin if revision and shape.image else "",
             created_s=self._context.wall(),
         )
-        self._enlist(instance, shape)
+        self._track(record, shape)
 
     def _keep_placeholders(self) -> None:
         now_s, placeholders = self._context.now(), self.placeholders
-        assigned = [m for m in self.members.values() if m.instance.app is not None]
+        assigned = [m for m in self.instances.values() if m.record.app is not None]
         pending = sum(len(self.apps[key].to_start) for key in self._waiting)
         total = 0
         if (spec := self.spec) is not None and spec.tier != "Consumption":
             floor = min(spec.minimum_instances, spec.maximum_burst)
-            total = floor - sum(not member.leaving for member in assigned) - pending
+            total = floor - sum(not instance.leaving for instance in assigned) - pending
             if pending:
                 total = min(total, spec.maximum_burst - len(assigned) - pending)
-        have = Counter(member.instance.shape for member in placeholders)
+        have = Counter(instance.record.shape for instance in placeholders)
         pools = (self._pools or self._default_pool()) if total > 0 else {}
         weights = {fingerprint: pool[1].weight(now_s) for fingerprint, pool in pools.items()}
         wanted = Counter(apportion(total, weights, have))
         self.short = have != +wanted
         if not self.short:
-            if all(member.phase == "placeholder" for member in placeholders) and (
+            if all(instance.phase == "placeholder" for instance in placeholders) and (
                 pools or total <= 0
             ):
-                self.setback.clear()
+                self.backoff.clear()
             return
         waking = any(
             m.ready_s == math.inf and now_s - m.since_s < WAKE_S for m in assigned if not m.leaving
         )
-        if waking and not pending and len(self.members) <= (spec.maximum_burst if spec else 0):
+        if waking and not pending and len(self.instances) <= (spec.maximum_burst if spec else 0):
             return
         surplus = have - wanted
-        for member in sorted(placeholders, key=lambda m: m.phase == "placeholder"):
-            if surplus[member.instance.shape] > 0:
-                surplus[member.instance.shape] -= 1
-                member.leave()
-        if not pending and self.setback.allows(now_s):
-            most = min(self._room(), 1 if self.setback.failures else total)
+        for instance in sorted(placeholders, key=lambda m: m.phase == "placeholder"):
+            if surplus[instance.record.shape] > 0:
+                surplus[instance.record.shape] -= 1
+                instance.leave()
+        if not pending and self.backoff.allows(now_s):
+            most = min(self._room(), 1 if self.backoff.failures else total)
             for fingerprint in list((wanted - have).elements())[:most]:
                 self._create(pools[fingerprint][0], fingerprint)
 
@@ -235,12 +235,12 @@ class PlanState:
         try:
             return {self._context.driver.fingerprint(shape, self.namespace): (shape, Likelihood(1))}
         except Problem as problem:
-            self.setback.note(problem, self._context.now())
+            self.backoff.note(problem, self._context.now())
             return {}
 
 
-def _is_free(member: TrackedInstance) -> bool:
+def _is_free(instance: TrackedInstance) -> bool:
     # One that an earlier controller made may have an app that was never recorded.
-    if member.report is None:
-        return not member.inherited and member.problem is None
-    return member.host is not None and not member.report.revision
+    if instance.report is None:
+        return not instance.inherited and instance.problem is None
+    return instance.host is not None and not instance.report.revision

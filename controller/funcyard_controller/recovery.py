@@ -39,7 +39,7 @@ class Recovery:
         """`ready` are the ready instances of `release`, oldest first."""
         if release is not self._release:
             self.start(release, {}, now_s)
-        lacking = [member for member in ready if member.function_errors]
+        lacking = [instance for instance in ready if instance.function_errors]
         self._newest = ready[-1] if ready else None
         self._oldest_lacking = lacking[0] if lacking else None
         if not ready:
@@ -48,7 +48,7 @@ class Recovery:
         errors = {name: errors[name] for name in errors if name in release.loadable}
         if errors != self.errors:
             self.errors = clip_errors(errors) if len(lacking) > 1 else errors
-        self.unserved = set(errors).intersection(*(member.function_errors for member in ready))
+        self.unserved = set(errors).intersection(*(instance.function_errors for instance in ready))
         if not errors:
             self._failures, self.retry_s = 0, math.inf
         elif self.retry_s == math.inf:
@@ -70,11 +70,13 @@ class Recovery:
     def is_due(self, now_s: float) -> bool:
         return now_s >= self.retry_s
 
-    def is_retried(self, member: TrackedInstance, now_s: float) -> bool:
+    def is_retried(self, instance: TrackedInstance, now_s: float) -> bool:
         """Whether a successor should be tried for this instance. It is one at a time."""
-        return member is self._oldest_lacking and self.is_due(now_s)
+        return instance is self._oldest_lacking and self.is_due(now_s)
 
-    def is_bettered(self, member: TrackedInstance) -> bool:
+    def is_bettered(self, instance: TrackedInstance) -> bool:
         """Whether the newest instance has shown that a successor would load more."""
         newest = self._newest
-        return newest is not None and newest.function_errors.keys() < member.function_errors.keys()
+        return (
+            newest is not None and newest.function_errors.keys() < instance.function_errors.keys()
+        )

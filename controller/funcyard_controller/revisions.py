@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from funcyard_controller.context import Backoff, Context
-from funcyard_controller.driver import REVISION_FIELDS, App, Problem, Revision, Shape
+from funcyard_controller.driver import REVISION_FIELDS, FunctionApp, Problem, Revision, Shape
 from funcyard_controller.reports import excess
 from funcyard_core.config import Settings, integer
 from funcyard_core.errors import AppConfigError
@@ -41,7 +41,7 @@ class Release:
         self.max_body_bytes = self._number(
             "FUNCTIONS_REQUEST_BODY_SIZE_LIMIT", MAX_BODY_BYTES, 10**18 - 1
         )
-        self.setback = Backoff()
+        self.backoff = Backoff()
         # These three are set by `fit`. Without a shape, `unfit` says why.
         self.shape: Shape | None = None
         self.fingerprint = ""
@@ -141,7 +141,7 @@ class Release:
         except Problem as problem:
             self.shape, self.fingerprint, self.unfit = None, "", problem
 
-    def assignment(self, context: Context, app: App, **rest: Any) -> Assign:
+    def assignment(self, context: Context, app: FunctionApp, **rest: Any) -> Assign:
         spec = self.revision.spec
         source = spec.package
         package = Package(
@@ -169,7 +169,7 @@ class Release:
         )
 
 
-def _open_stored(app: App) -> list[Release]:
+def _open_stored(app: FunctionApp) -> list[Release]:
     """Whoever may edit the namespace's Secrets chooses these, so they are checked like reports."""
     try:
         infos = (msgspec.convert(each.info or {}, AppInfo) for each in app.revisions[:2])
@@ -179,7 +179,7 @@ def _open_stored(app: App) -> list[Release]:
 
 
 class Revisions:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: FunctionApp) -> None:
         stored = _open_stored(app)
         self.serving = stored[0] if stored else None
         self.previous = stored[1] if len(stored) > 1 else None
@@ -209,7 +209,7 @@ class Revisions:
             text = release.redact(text)
         return text
 
-    def set_app(self, app: App) -> None:
+    def set_app(self, app: FunctionApp) -> None:
         self.problem = app.problem
         if app.problem is not None:
             self.candidate = None

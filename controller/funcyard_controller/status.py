@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from funcyard_controller import conditions, journal
 from funcyard_controller.app_scaler import AppScaler
-from funcyard_controller.conditions import Finding
+from funcyard_controller.conditions import Condition
 from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
 from funcyard_controller.driver import Problem
 from funcyard_controller.plans import PlanState
-from funcyard_core.resources import APP_LABEL, Condition, FunctionAppStatus, FunctionPlanStatus
+from funcyard_core import resources
+from funcyard_core.resources import APP_LABEL, FunctionAppStatus, FunctionPlanStatus
 from funcyard_core.service import timestamp
 
 DELAY_S = 0.3  # a wake from a placeholder is over by then
@@ -63,16 +64,19 @@ class Writer:
 
 
 def _stamp(
-    findings: Sequence[Finding], before: Sequence[Condition], generation: int, wall_s: float
-) -> list[Condition]:
+    current: Sequence[Condition],
+    before: Sequence[resources.Condition],
+    generation: int,
+    wall_s: float,
+) -> list[resources.Condition]:
     since = {(old.type, old.status): old.last_transition_time for old in before}
     return [
-        Condition(
-            **finding._asdict(),
+        resources.Condition(
+            **condition._asdict(),
             observed_generation=generation,
-            last_transition_time=since.get(finding[:2]) or f"{timestamp(wall_s)[:19]}Z",
+            last_transition_time=since.get(condition[:2]) or f"{timestamp(wall_s)[:19]}Z",
         )
-        for finding in findings
+        for condition in current
     ]
 
 
@@ -82,18 +86,18 @@ class AppReporter:
         port = options.url_port
         usual = port in (None, {"http": 80, "https": 443}.get(options.url_scheme))
         self.url = f"{options.url_scheme}://{hostname}{'' if usual else f':{port}'}"
-        self.findings: list[Finding] = []
+        self.conditions: list[Condition] = []
         self.writer = Writer(context, state.key, self._write)
         self._context = context
         self._app = app
         self._hostnames: tuple[list[str], list[str]] = ([], [])
-        self._generation = 0  # that `findings` describe
+        self._generation = 0  # that `conditions` describe
         self._saved = state.app.status
         self._in_doubt = False  # a write failed, and may yet have happened
         self._saved_revisions = list(state.app.revisions)
         self._unstored: Problem | None = None
         self._facts: object = None
-        self._limit: Finding | None = None
+        self._limit: Condition | None = None
         self._limited_since_s, self._limited_s = math.inf, -math.inf
 
     @property
@@ -104,7 +108,7 @@ class AppReporter:
     def update(self, held: list[str], refused: list[str]) -> None:
         app, state = self._app, self._app.state
         self._hostnames, self._generation = (held, refused), state.app.generation
-        was_ready = self.findings[0].status if self.findings else None
+        was_ready = self.conditions[0].status if self.conditions else None
         self._find()
         live, timers = state.live, state.timers.statuses
         claims = state.timers.has_unstored_claim
@@ -112,17 +116,17 @@ class AppReporter:
             return
         facts = (
             state.app.generation,
-            self.findings,
+            self.conditions,
             held,
             timers,
             state.recovery.errors,
             len(live),
-            sum(member.ready for member in live),
+            sum(instance.ready for instance in live),
             state.revisions.to_store,
         )
         if facts != self._facts or app.journal.unannounced:
             self._facts = facts
-            concluded = self.findings[0].status not in (was_ready, "Unknown")
+            concluded = self.conditions[0].status not in (was_ready, "Unknown")
             self.writer.request(urgent=claims or concluded)
 
     def _find(self) -> None:
@@ -133,16 +137,16 @@ class AppReporter:
             self._limit, self._limited_s = limited, now_s
         elif now_s - self._limited_s > LIMITED_FOR_S:
             self._limit = None
-        findings = [
+        current = [
             conditions.ready(app, self._hostnames[1], self._unstored),
             conditions.functions_healthy(app),
             conditions.instances_healthy(app),
-            self._limit or Finding("ScalingLimited", "False", "WithinLimits"),
+            self._limit or Condition("ScalingLimited", "False", "WithinLimits"),
         ]
         redact = app.state.revisions.redact
-        self.findings = [
+        self.conditions = [
             each._replace(message=redact(each.message)) if each.status == "False" else each
-            for each in findings
+            for each in current
         ]
 
     async def _write(self) -> None:
@@ -185,12 +189,12 @@ class AppReporter:
         return FunctionAppStatus(
             observed_generation=self._generation,
             conditions=_stamp(
-                self.findings, self._saved.conditions, self._generation, self._context.wall()
+                self.conditions, self._saved.conditions, self._generation, self._context.wall()
             ),
             url=self.url,
             hostnames=self._hostnames[0][1:],
             instances=len(live),
-            ready_instances=sum(member.ready for member in live),
+            ready_instances=sum(instance.ready for instance in live),
             selector=f"{APP_LABEL}={app.name}",
             revision=serving and serving.id,
             previous_revision=previous and previous.id,
@@ -229,7 +233,7 @@ class PlanReporter:
         self._state = state
         self._uid: str | None = None
         self._saved: FunctionPlanStatus | None = None
-        self._conditions: list[Condition] = []
+        self._conditions: list[resources.Condition] = []
         self._facts: object = None
 
     def update(self) -> None:
@@ -239,7 +243,7 @@ class PlanReporter:
             return
         if plan.uid != self._uid:
             self._uid, self._saved, self._conditions = plan.uid, plan.status, plan.status.conditions
-        counts = len(state.members), len(state.placeholders), len(state.apps)
+        counts = len(state.instances), len(state.placeholders), len(state.apps)
         facts = plan.uid, plan.generation, conditions.of_plan(state), counts
         if facts != self._facts:
             self._facts = facts
@@ -249,12 +253,12 @@ class PlanReporter:
         state = self._state
         if (plan := state.plan) is None:
             return
-        findings, wall_s = conditions.of_plan(state), self._context.wall()
-        self._conditions = _stamp(findings, self._conditions, plan.generation, wall_s)
+        current, wall_s = conditions.of_plan(state), self._context.wall()
+        self._conditions = _stamp(current, self._conditions, plan.generation, wall_s)
         status = FunctionPlanStatus(
             observed_generation=plan.generation,
             conditions=self._conditions,
-            instances=len(state.members),
+            instances=len(state.instances),
             placeholders=len(state.placeholders),
             apps=len(state.apps),
         )

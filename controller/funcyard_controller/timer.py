@@ -71,40 +71,40 @@ class Timer:
     def needs_instance(self, by_s: float) -> bool:
         return self.unplaced or ((self.startup_owed or self.due_s <= by_s) and not self.claimed)
 
-    def place(self, member: TrackedInstance, wall_s: float) -> None:
+    def place(self, instance: TrackedInstance, wall_s: float) -> None:
         """Claim the tick that is due for this instance. `follow` sends it once that is stored."""
         if (schedule := self._schedule) is None:
             return
         if not self.unplaced:
-            self._claim(schedule, member, wall_s)
+            self._claim(schedule, instance, wall_s)
             return
         if wall_s - self._last_s > PAST_DUE_S:
             self._make_past_due(schedule)
         missed_more = schedule.next_after(self._last_s) <= wall_s
-        self._record(round(wall_s, 3) if missed_more else self._last_s, member, schedule.digest)
+        self._record(round(wall_s, 3) if missed_more else self._last_s, instance, schedule.digest)
 
-    def follow(self, member: TrackedInstance | None, saved: bool, wall_s: float) -> None:
-        """Move the open claim on. `member` is the instance that it names."""
+    def follow(self, instance: TrackedInstance | None, saved: bool, wall_s: float) -> None:
+        """Move the open claim on. `instance` is the instance that it names."""
         never_sent = self._payload is not None and self._sent_to is None
-        taken = member and member.report and member.report.ticks.get(self.function)
+        taken = instance and instance.report and instance.report.ticks.get(self.function)
         taken = taken if taken and taken.scheduled_s > self._last_s - 0.001 else None
         if self.unplaced:
             if self._schedule is None:
                 self._close(wall_s)
         elif taken and not taken.running:
             self._close(wall_s)
-        elif member is None or member.stopped or member.restarts != self._restarts:
+        elif instance is None or instance.stopped or instance.restarts != self._restarts:
             if never_sent:
                 self.unplaced = True
             else:
                 self._lose(wall_s)
-        elif member.host is None or member.report is None:
+        elif instance.host is None or instance.report is None:
             self.unplaced = never_sent
-        elif not taken and self.function in member.report.reload_errors:
+        elif not taken and self.function in instance.report.reload_errors:
             self.unplaced = True  # its host ignores the tick
-        elif not taken and self._sent_to is not member.host:
+        elif not taken and self._sent_to is not instance.host:
             # Its report is from this connection, so a tick sent on an earlier one never came.
-            self._deliver(member, member.host, saved, wall_s)
+            self._deliver(instance, instance.host, saved, wall_s)
 
     def schedule_status(self) -> dict[str, str] | None:
         """As it stands between ticks, for a run that the admin API starts."""
@@ -124,19 +124,19 @@ class Timer:
         if not self._use_monitor and self.due_s < self._since_s:
             self.due_s = self._schedule.next_after(self._since_s)
 
-    def _record(self, last_s: float, member: TrackedInstance | None, digest: str) -> None:
+    def _record(self, last_s: float, instance: TrackedInstance | None, digest: str) -> None:
         self._last_s, self._sent_to, self.unplaced = last_s, None, False
-        self._restarts = member.restarts if member else 0
+        self._restarts = instance.restarts if instance else 0
         self.status = TimerStatus(
             function=self.function,
             schedule=digest,
             last=_text(last_s),
             has_run=self._has_run,
-            instance=member and member.name,
+            instance=instance and instance.name,
             previous=None if self._previous_s is None else _text(self._previous_s),
         )
 
-    def _claim(self, schedule: Schedule, member: TrackedInstance, wall_s: float) -> None:
+    def _claim(self, schedule: Schedule, instance: TrackedInstance, wall_s: float) -> None:
         late_s = wall_s - self.due_s
         on_time = 0 <= late_s < (1 if isinstance(schedule, Interval) else math.inf)
         # One run stands for all the ticks that were missed.
@@ -147,15 +147,15 @@ class Timer:
         self._previous_s = self._last_s if self._has_run else None
         self._payload = self._describe(schedule, self.due_s, missed)
         self.startup_owed, self._has_run = False, True
-        self._record(round(tick_s, 3), member, schedule.digest)
+        self._record(round(tick_s, 3), instance, schedule.digest)
         self.due_s = schedule.next_after(self._last_s)
 
-    def _deliver(self, member: TrackedInstance, host: "Host", saved: bool, wall_s: float) -> None:
+    def _deliver(self, instance: TrackedInstance, host: "Host", saved: bool, wall_s: float) -> None:
         if self._schedule is None:
             self._close(wall_s)
             return
         payload = self._payload or self._make_past_due(self._schedule)
-        if not member.can_run(self.function):
+        if not instance.can_run(self.function):
             self.unplaced = True
         elif saved:
             self._sent_to = host

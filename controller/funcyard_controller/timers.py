@@ -71,7 +71,7 @@ class Timers:
 
     def advance(
         self,
-        members: Mapping[str, TrackedInstance],
+        instances: Mapping[str, TrackedInstance],
         ready: Sequence[TrackedInstance],
         wall_s: float,
     ) -> None:
@@ -81,16 +81,18 @@ class Timers:
         due = []
         for name, timer in list(self.timers.items()):
             if (status := timer.status) is not None and status.instance is not None:
-                timer.follow(members.get(status.instance), status in self._surely_stored, wall_s)
+                timer.follow(instances.get(status.instance), status in self._surely_stored, wall_s)
             if name not in self._functions and not timer.claimed:
                 del self.timers[name]
             elif timer.needs_instance(wall_s):
                 due.append(timer)
-        running = _running(members) if due else ()
+        running = _running(instances) if due else ()
         for timer in due:
-            member = next((member for member in ready if member.can_run(timer.function)), None)
-            if member is not None and timer.function not in running:
-                timer.place(member, wall_s)
+            instance = next(
+                (instance for instance in ready if instance.can_run(timer.function)), None
+            )
+            if instance is not None and timer.function not in running:
+                timer.place(instance, wall_s)
 
     def duty(self, by_s: float, unserved: Collection[str]) -> str:
         """Why the app needs an instance, if it does by then. None could run the `unserved`."""
@@ -108,6 +110,6 @@ def _claims(statuses: Sequence[TimerStatus]) -> set[TimerStatus]:
     return {status for status in statuses if status.instance}
 
 
-def _running(members: Mapping[str, TrackedInstance]) -> set[str]:
-    reports = (m.report for m in members.values() if m.report and not m.stopped)
+def _running(instances: Mapping[str, TrackedInstance]) -> set[str]:
+    reports = (m.report for m in instances.values() if m.report and not m.stopped)
     return {name for report in reports for name, tick in report.ticks.items() if tick.running}

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from funcyard_controller import conditions
 from funcyard_controller.app_scaler import AppScaler
-from funcyard_controller.conditions import Finding
+from funcyard_controller.conditions import Condition
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.plans import PlanState
 from funcyard_controller.snapshot import (
@@ -47,7 +47,7 @@ def app_view(
         revision=serving.id if serving else None,
         newest_revision=newest.id if newest else None,
         previous_revision=previous.id if previous else None,
-        conditions=_conditions(reporter.findings),
+        conditions=_conditions(reporter.conditions),
         functions=[
             FunctionView(
                 **function.model_dump(by_alias=False),
@@ -60,7 +60,7 @@ def app_view(
         backlog=sum(backlog.events for backlog in app.load.backlogs),
         wanted=app.claim.wanted if app.claim else 0,
         granted=app.granted,
-        instances=_instances(state.members.values(), inspections, revisions.redact),
+        instances=_instances(state.instances.values(), inspections, revisions.redact),
         history=list(app.journal.history),
         decisions=list(app.journal.decisions),
     )
@@ -68,7 +68,7 @@ def app_view(
 
 def plan_view(plan: PlanState, inspections: Mapping[str, Inspection | None]) -> PlanView:
     assert plan.spec is not None
-    unassigned = (member for member in plan.members.values() if member.instance.app is None)
+    unassigned = (instance for instance in plan.instances.values() if instance.record.app is None)
     return PlanView(
         namespace=plan.namespace,
         name=plan.name,
@@ -77,35 +77,35 @@ def plan_view(plan: PlanState, inspections: Mapping[str, Inspection | None]) -> 
         implicit=plan.plan is None,
         minimum_instances=plan.spec.minimum_instances,
         maximum_burst=plan.spec.maximum_burst,
-        instances=len(plan.members),
+        instances=len(plan.instances),
         apps=len(plan.apps),
         conditions=_conditions(conditions.of_plan(plan)),
         placeholders=_instances(unassigned, inspections, str),
     )
 
 
-def _conditions(findings: Sequence[Finding]) -> list[ConditionView]:
-    return [ConditionView(**finding._asdict()) for finding in findings]
+def _conditions(current: Sequence[Condition]) -> list[ConditionView]:
+    return [ConditionView(**condition._asdict()) for condition in current]
 
 
 def _instances(
-    members: Iterable[TrackedInstance],
+    instances: Iterable[TrackedInstance],
     inspections: Mapping[str, Inspection | None],
     redact: Callable[[str], str],
 ) -> list[InstanceView]:
     views = []
-    for member in members:
-        inspection, report = inspections.get(member.key), member.report
+    for instance in instances:
+        inspection, report = inspections.get(instance.key), instance.report
         trouble = (report.error or report.worker_error) if report else ""
         views.append(
             InstanceView(
-                name=member.name,
-                phase=member.phase,
-                revision=member.instance.revision,
-                created_s=member.instance.created_s,
-                http_calls=member.http_calls,
-                event_calls=member.event_calls,
-                problem=redact(member.problem.message if member.problem else trouble),
+                name=instance.name,
+                phase=instance.phase,
+                revision=instance.record.revision,
+                created_s=instance.record.created_s,
+                http_calls=instance.http_calls,
+                event_calls=instance.event_calls,
+                problem=redact(instance.problem.message if instance.problem else trouble),
                 processes=inspection.processes if inspection else [],
                 functions=inspection.functions if inspection else {},
             )
@@ -124,14 +124,14 @@ def app_metrics(apps: Iterable[tuple[AppScaler, AppReporter]]) -> Iterator[Metri
     holds = family("condition", "1 if the condition is True, else 0", "condition")
     for app, reporter in apps:
         labels = app.state.key.split("/")
-        for phase, number in Counter(m.phase for m in app.state.members.values()).items():
+        for phase, number in Counter(m.phase for m in app.state.instances.values()).items():
             instances.add_metric([*labels, phase], number)
         wanted.add_metric(labels, app.claim.wanted if app.claim else 0)
         requests.add_metric(labels, app.load.requests)
         for source in app.load.backlogs:
             backlog.add_metric([*labels, source.function], source.events)
-        for finding in reporter.findings:
-            holds.add_metric([*labels, finding.type], finding.status == "True")
+        for condition in reporter.conditions:
+            holds.add_metric([*labels, condition.type], condition.status == "True")
     yield from (instances, wanted, requests, backlog, holds)
 
 
@@ -145,7 +145,7 @@ def plan_metrics(plans: Iterable[PlanState]) -> Iterator[Metric]:
     for plan in plans:
         if plan.spec is not None:
             labels = [plan.namespace, plan.name]
-            instances.add_metric(labels, len(plan.members))
+            instances.add_metric(labels, len(plan.instances))
             placeholders.add_metric(labels, len(plan.placeholders))
             burst.add_metric(labels, plan.spec.maximum_burst)
     yield from (instances, placeholders, burst)

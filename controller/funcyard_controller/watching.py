@@ -10,7 +10,7 @@ from funcyard_bindings import registry
 from funcyard_bindings.contract import BindingContext, Monitor
 from funcyard_controller.context import Context, backoff_s, describe, log
 from funcyard_controller.cpu_budget import CpuBudget
-from funcyard_controller.driver import App
+from funcyard_controller.driver import FunctionApp
 from funcyard_controller.revisions import Release, trigger_type
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.wire.control import FunctionInfo, clip
@@ -38,7 +38,7 @@ class Watch:
 
 class Watcher:
     def __init__(
-        self, context: Context, app: App, release: Release, changed: Callable[[], None]
+        self, context: Context, app: FunctionApp, release: Release, changed: Callable[[], None]
     ) -> None:
         # A function that is disabled, broken or unsupported runs nowhere, so it has no demand.
         functions = release.event_functions

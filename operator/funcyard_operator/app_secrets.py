@@ -8,7 +8,7 @@ import base64
 from collections.abc import Callable, Mapping, Sequence
 
 from funcyard_controller import stored_revisions
-from funcyard_controller.driver import App, Problem, Revision
+from funcyard_controller.driver import FunctionApp, Problem, Revision
 from funcyard_core import keys
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator.api import SECRETS, Api, ApiError, Json, owned_by
@@ -30,7 +30,7 @@ class AppSecrets:
         self._secrets = secrets
 
     async def change_keys(
-        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+        self, app: FunctionApp, changes: Mapping[str, str | None], *, overwrite: bool
     ) -> dict[str, str]:
         """A Secret that the user made, to import keys, is added to."""
         if awaits_keys(app):
@@ -48,7 +48,7 @@ class AppSecrets:
 
         return stored_keys(await self._update(app, keys.secret_name(app.name), "Opaque", edit))
 
-    async def save_revisions(self, app: App, stored: Sequence[Revision]) -> None:
+    async def save_revisions(self, app: FunctionApp, stored: Sequence[Revision]) -> None:
         def edit(secret: Entries | None) -> dict[str, bytes]:
             check_revisions_secret(app, secret)
             return {stored_revisions.SECRET_KEY: stored_revisions.encode(stored)}
@@ -57,14 +57,18 @@ class AppSecrets:
             app, stored_revisions.secret_name(app.name), stored_revisions.SECRET_TYPE, edit
         )
 
-    async def adopt_revisions(self, app: App) -> None:
+    async def adopt_revisions(self, app: FunctionApp) -> None:
         name = stored_revisions.secret_name(app.name)
         body = await self._api.get(SECRETS, app.namespace, name)
         if body and body["type"] == stored_revisions.SECRET_TYPE and not owner_uid(body):
             await self._api.request("PUT", SECRETS, app.namespace, name, body=_owned(body, app))
 
     async def _update(
-        self, app: App, name: str, type_: str, edit: Callable[[Entries | None], dict[str, bytes]]
+        self,
+        app: FunctionApp,
+        name: str,
+        type_: str,
+        edit: Callable[[Entries | None], dict[str, bytes]],
     ) -> Entries:
         for _ in range(ATTEMPTS):
             body = await self._api.get(SECRETS, app.namespace, name)
@@ -97,7 +101,7 @@ def _edited(body: Json, data: dict[str, bytes]) -> Json:
     return body | {"data": {name: base64.b64encode(value).decode() for name, value in data.items()}}
 
 
-def _owned(body: Json, app: App) -> Json:
+def _owned(body: Json, app: FunctionApp) -> Json:
     labels = body["metadata"].get("labels", {}) | {APP_LABEL: app.name}
     owners = owned_by("FunctionApp", app.name, app.uid)
     return body | {"metadata": body["metadata"] | {"labels": labels, "ownerReferences": owners}}

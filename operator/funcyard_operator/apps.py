@@ -1,4 +1,4 @@
-"""Puts an App together from a FunctionApp and the Secrets and ConfigMaps that it refers to."""
+"""Puts a FunctionApp together with the Secrets and ConfigMaps that it refers to."""
 
 import base64
 import zlib
@@ -10,7 +10,7 @@ import msgspec
 from pydantic import ValidationError
 
 from funcyard_controller import stored_revisions
-from funcyard_controller.driver import App, Plan, Problem, Revision
+from funcyard_controller.driver import FunctionApp, Plan, Problem, Revision
 from funcyard_core import keys
 from funcyard_core.resources import (
     NO_PACKAGE,
@@ -51,7 +51,7 @@ class Entries:
         data = {name: decode(value or "") for name, value in body.get("data", {}).items()}
         return cls(data, owner_uid(body), body.get("type", ""))
 
-    def outlived(self, app: App) -> bool:
+    def outlived(self, app: FunctionApp) -> bool:
         """Whether it was an earlier app's of this name, and only waits to be collected."""
         return self.owner_uid not in ("", app.uid)
 
@@ -77,7 +77,7 @@ def plan_from_body(body: Json) -> Plan:
     )
 
 
-def app_from_body(body: Json) -> App:
+def app_from_body(body: Json) -> FunctionApp:
     """The app without what it refers to. During an upgrade, the CRD may be newer than we are."""
     metadata = body["metadata"]
     spec, problem = _STAND_IN, None
@@ -92,7 +92,7 @@ def app_from_body(body: Json) -> App:
             "AwaitingPackage",
             "funcyard publish is uploading the package. If it was interrupted, run it again.",
         )
-    return App(
+    return FunctionApp(
         namespace=metadata["namespace"],
         name=metadata["name"],
         spec=spec,
@@ -112,15 +112,15 @@ def _status(model: type[_S], body: Json) -> _S:
         return model()
 
 
-def keys_ref(app: App) -> Ref:
+def keys_ref(app: FunctionApp) -> Ref:
     return Ref(SECRETS, f"{app.namespace}/{keys.secret_name(app.name)}")
 
 
-def revisions_ref(app: App) -> Ref:
+def revisions_ref(app: FunctionApp) -> Ref:
     return Ref(SECRETS, f"{app.namespace}/{stored_revisions.secret_name(app.name)}")
 
 
-def settings_refs(app: App) -> Iterator[Ref]:
+def settings_refs(app: FunctionApp) -> Iterator[Ref]:
     for source in app.spec.settings_from:
         if source.secret_ref:
             yield Ref(SECRETS, f"{app.namespace}/{source.secret_ref.name}")
@@ -128,11 +128,11 @@ def settings_refs(app: App) -> Iterator[Ref]:
             yield Ref(CONFIG_MAPS, f"{app.namespace}/{source.config_map_ref.name}")
 
 
-def refs(app: App) -> set[Ref]:
+def refs(app: FunctionApp) -> set[Ref]:
     return {keys_ref(app), revisions_ref(app), *settings_refs(app)}
 
 
-def complete(app: App, lookup: Lookup, *, with_revisions: bool = True) -> App:
+def complete(app: FunctionApp, lookup: Lookup, *, with_revisions: bool = True) -> FunctionApp:
     """Unpacking revisions is slow, and the controller reads them only when it first sees an app."""
     stored = lookup(revisions_ref(app))
     app = replace(app, keys=stored_keys(lookup(keys_ref(app))))
@@ -148,7 +148,7 @@ def complete(app: App, lookup: Lookup, *, with_revisions: bool = True) -> App:
         return replace(app, problem=problem.with_traceback(None))
 
 
-def awaits_keys(app: App) -> bool:
+def awaits_keys(app: FunctionApp) -> bool:
     """Whether it has no keys, and must not be given any yet.
 
     Keys outlive their app, and an app that awaits its package may be removed again in a moment.
@@ -166,7 +166,7 @@ def stored_keys(secret: Entries | None) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
-def check_revisions_secret(app: App, secret: Entries | None) -> None:
+def check_revisions_secret(app: FunctionApp, secret: Entries | None) -> None:
     if secret is not None and secret.type != stored_revisions.SECRET_TYPE:
         raise Problem(
             "SecretConflict",
@@ -176,7 +176,7 @@ def check_revisions_secret(app: App, secret: Entries | None) -> None:
         )
 
 
-def _stored_revisions(app: App, secret: Entries | None) -> list[Revision]:
+def _stored_revisions(app: FunctionApp, secret: Entries | None) -> list[Revision]:
     if secret is None or secret.outlived(app) or secret.type != stored_revisions.SECRET_TYPE:
         return []
     try:
@@ -185,7 +185,7 @@ def _stored_revisions(app: App, secret: Entries | None) -> list[Revision]:
         return []  # the spec then makes a new first revision
 
 
-def _settings(app: App, lookup: Lookup) -> dict[str, str]:
+def _settings(app: FunctionApp, lookup: Lookup) -> dict[str, str]:
     settings = {}
     for ref in settings_refs(app):
         what = f"{'Secret' if ref.kind is SECRETS else 'ConfigMap'} {ref.key.partition('/')[2]}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from funcyard_controller.driver import App, Fleet, Plan
+from funcyard_controller.driver import Fleet, FunctionApp, Plan
 from funcyard_core.imported import SETTINGS_LABEL
 from funcyard_core.resources import APP_LABEL
 from funcyard_operator import apps, imported, restoring
@@ -34,12 +34,12 @@ class Cluster:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._plans: dict[str, Plan] = {}
-        self._apps: dict[str, App] = {}
+        self._apps: dict[str, FunctionApp] = {}
         self.pod_addresses: dict[str, str] = {}
         self._keys_marks: dict[str, str] = {}
-        self._told: dict[str, App] = {}
+        self._told: dict[str, FunctionApp] = {}
         self._to_tell: dict[str, None] = {}
-        self._to_refit: set[str] = set()  # to be told even though the App is the same
+        self._to_refit: set[str] = set()  # to be told even though the FunctionApp is the same
         self._has_news = asyncio.Event()
         self._named = {kind: NamedObjects(api, kind, self._note) for kind in (SECRETS, CONFIG_MAPS)}
         self.accounts = Accounts(api, self._account_changed)
@@ -177,11 +177,11 @@ class Cluster:
             self.fleet.set_app(app)
 
 
-def _state(app: App) -> object:
+def _state(app: FunctionApp) -> object:
     """What the controller must hear of when it changes."""
     return app.uid, app.generation, app.settings, app.keys, str(app.problem)
 
 
-def _is_new(body: Json, before: App | Plan | None) -> bool:
+def _is_new(body: Json, before: FunctionApp | Plan | None) -> bool:
     """False for a change of status, labels or annotations alone."""
     return before is None or before.generation != body["metadata"]["generation"]

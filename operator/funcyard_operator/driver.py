@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from funcyard_bindings.contract import WorkloadIdentity
-from funcyard_controller.driver import App, Caller, Instance, Plan, Problem, Revision, Shape
+from funcyard_controller.driver import Caller, FunctionApp, Instance, Plan, Problem, Revision, Shape
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
 from funcyard_operator.addresses import check_address
 from funcyard_operator.api import APPS, PLANS, PODS, Api, ApiError, Json, Kind
@@ -95,33 +95,37 @@ class PodDriver:
         addresses = self._cluster.pod_addresses
         return caller and replace(caller, address=addresses.get(caller.instance, ""))
 
-    async def workload_identity(self, app: App, revision: Revision) -> WorkloadIdentity | None:
+    async def workload_identity(
+        self, app: FunctionApp, revision: Revision
+    ) -> WorkloadIdentity | None:
         account = revision.spec.service_account_name
         return await self._identities.workload_identity(app.namespace, account)
 
-    async def save_app_status(self, app: App, status: FunctionAppStatus) -> None:
+    async def save_app_status(self, app: FunctionApp, status: FunctionAppStatus) -> None:
         await self._save_status(APPS, app, status)
 
     async def save_plan_status(self, plan: Plan, status: FunctionPlanStatus) -> None:
         if plan.uid:  # the default plan need not exist
             await self._save_status(PLANS, plan, status)
 
-    async def _save_status(self, kind: Kind, owner: App | Plan, status: Status) -> None:
+    async def _save_status(self, kind: Kind, owner: FunctionApp | Plan, status: Status) -> None:
         patch: list[Json] = [
             {"op": "test", "path": "/metadata/uid", "value": owner.uid},
             {"op": "add", "path": "/status", "value": status.model_dump(exclude_none=True)},
         ]
         await self._api.request("PATCH", kind, owner.namespace, owner.name, "status", body=patch)
 
-    async def save_revisions(self, app: App, revisions: Sequence[Revision]) -> None:
+    async def save_revisions(self, app: FunctionApp, revisions: Sequence[Revision]) -> None:
         await self._secrets.save_revisions(app, revisions)
 
     async def change_keys(
-        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+        self, app: FunctionApp, changes: Mapping[str, str | None], *, overwrite: bool
     ) -> dict[str, str]:
         return await self._secrets.change_keys(app, changes, overwrite=overwrite)
 
-    def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+    def record_event(
+        self, app: FunctionApp, reason: str, message: str, *, warning: bool = False
+    ) -> None:
         self._events.record(app, reason, message, warning=warning and reason != "AwaitingPackage")
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 
-from funcyard_controller.driver import App
+from funcyard_controller.driver import FunctionApp
 from funcyard_core.redaction import redact
 from funcyard_core.resources import API_VERSION
 from funcyard_operator.api import EVENTS, Api, ApiError, Json, now
@@ -21,7 +21,7 @@ class Events:
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(MAX_WAITING)
         self._posted: dict[tuple[str, str, str], tuple[str, int]] = {}  # to name and count
 
-    def record(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+    def record(self, app: FunctionApp, reason: str, message: str, *, warning: bool = False) -> None:
         event = {
             "metadata": {"generateName": f"{app.name}-"},
             "involvedObject": {

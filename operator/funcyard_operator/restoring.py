@@ -11,7 +11,7 @@ import asyncio
 import logging
 
 from funcyard_controller import stored_revisions
-from funcyard_controller.driver import App, Problem
+from funcyard_controller.driver import FunctionApp, Problem
 from funcyard_core import keys
 from funcyard_core.resources import GROUP
 from funcyard_operator.api import APPS, RETRY_S, Api, ApiError, Json
@@ -27,11 +27,11 @@ def keys_mark(body: Json) -> str:
     return str(body["metadata"].get("annotations", {}).get(KEYS_ANNOTATION, ""))
 
 
-def own_mark(app: App) -> str:
+def own_mark(app: FunctionApp) -> str:
     return f"{app.name}/{app.uid}"
 
 
-def needs_marking(app: App, mark: str, stored: Entries | None) -> bool:
+def needs_marking(app: FunctionApp, mark: str, stored: Entries | None) -> bool:
     """For an app that has keys. `stored` is its Secret of revisions."""
     unowned = (
         stored is not None and stored.type == stored_revisions.SECRET_TYPE and not stored.owner_uid
@@ -39,7 +39,7 @@ def needs_marking(app: App, mark: str, stored: Entries | None) -> bool:
     return unowned or mark != own_mark(app)
 
 
-def missing_keys(app: App, mark: str) -> Problem | None:
+def missing_keys(app: FunctionApp, mark: str) -> Problem | None:
     """For an app that has no keys. A copy under another name is a new app, and gets new ones."""
     if mark == own_mark(app) or not mark.startswith(f"{app.name}/"):
         return None
@@ -57,14 +57,14 @@ class Marker:
     def __init__(self, api: Api, secrets: AppSecrets) -> None:
         self._api = api
         self._secrets = secrets
-        self._waiting: dict[str, App] = {}  # by uid
+        self._waiting: dict[str, FunctionApp] = {}  # by uid
         self._woken = asyncio.Event()
 
-    def request(self, app: App) -> None:
+    def request(self, app: FunctionApp) -> None:
         self._waiting[app.uid] = app
         self._woken.set()
 
-    def forget(self, app: App) -> None:
+    def forget(self, app: FunctionApp) -> None:
         self._waiting.pop(app.uid, None)
 
     async def run(self) -> None:
@@ -77,7 +77,7 @@ class Marker:
                 await asyncio.sleep(5 * RETRY_S)
                 self._woken.set()
 
-    async def _mark(self, app: App) -> bool:
+    async def _mark(self, app: FunctionApp) -> bool:
         """False if it should be tried again."""
         # The uid keeps the patch off a namesake, since a uid cannot be changed.
         patch = {"metadata": {"uid": app.uid, "annotations": {KEYS_ANNOTATION: own_mark(app)}}}

@@ -259,7 +259,7 @@ async def test_apps_that_come_and_go_leave_nothing_behind(world):
         world.delete_app(app)
     await asyncio.sleep(10)
     books = world.controller
-    assert not (world.pods or books._apps or books._members or books._crews)
+    assert not (world.pods or books._apps or books._instances or books._by_app)
     assert not (books._hostnames._claims or books._hostnames._holders or books._frontends.requests)
     assert not any(source.open for source in world.queues.values())
     assert len(asyncio.all_tasks()) == tasks

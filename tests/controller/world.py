@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from funcyard_bindings.contract import Reading
 from funcyard_controller.controller import Controller
-from funcyard_controller.driver import App, Caller, Instance, Plan, Problem, Revision
+from funcyard_controller.driver import Caller, FunctionApp, Instance, Plan, Problem, Revision
 from funcyard_controller.options import Options
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.resources import FunctionAppSpec, FunctionAppStatus, FunctionPlanSpec
@@ -199,7 +199,7 @@ class World:
         first = {"plan": "premium", "runtime": {"stack": "python"}, "package": {"files": {}}}
         spec = FunctionAppSpec(**(dict(old.spec) if old else first) | fields)
         uid = f"{self.random.getrandbits(64):x}"
-        app = old or App(namespace, name, spec, {}, uid, 0, self.wall())
+        app = old or FunctionApp(namespace, name, spec, {}, uid, 0, self.wall())
         self._store(
             replace(app, spec=spec, settings=spec.settings, problem=problem),
             generation=app.generation + 1,

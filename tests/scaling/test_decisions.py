@@ -1,12 +1,21 @@
+import math
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from funcyard_controller.scaling.demand import Backlog, Load, Policy, Scaler, instances_called_for
+from funcyard_controller.scaling.demand import (
+    Backlog,
+    Load,
+    Policy,
+    Scaler,
+    instances_called_for,
+    next_wake_s,
+    scheduled_duty,
+)
 from funcyard_controller.scaling.placeholders import apportion
-from funcyard_controller.scaling.rollout import Seat, next_steps
+from funcyard_controller.scaling.rollout import LiveInstance, next_steps
 from funcyard_controller.scaling.sharing import Claim, Turn, share
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
@@ -14,6 +23,10 @@ seeded = settings(derandomize=True, deadline=None, max_examples=150)
 
 def queues(*events):
     return [Backlog(f"f{number}", count, 24) for number, count in enumerate(events)]
+
+
+def capped(events, cap):
+    return Backlog("hub", events, 24, max_instances=cap)
 
 
 CALLED_FOR = {  # load, instances now, called for
@@ -25,12 +38,33 @@ CALLED_FOR = {  # load, instances now, called for
     "shrinking goes by the largest": (Load(requests=32, backlogs=queues(72)), 6, 3),
     "a message each is one instance": (Load(backlogs=queues(1, 1, 1, 1, 1)), 0, 1),
     "a timer needs one": (Load(duty="a timer is due"), 0, 1),
+    "a source's cap bounds its backlog": (Load(backlogs=[capped(500, 4)]), 0, 4),
+    "a cap is not a floor": (Load(backlogs=[capped(30, 4)]), 0, 2),
+    "a lowered cap gives instances back": (Load(backlogs=[capped(500, 4)]), 9, 4),
+    "a cap does not bound other work": (Load(requests=160, backlogs=[capped(500, 2)]), 2, 10),
+    "events under a cap of zero still get an instance": (Load(backlogs=[capped(5, 0)]), 0, 1),
+    "work that is not yet due needs none": (Load(backlogs=[Backlog("f", 0, 1, None, 9)]), 0, 0),
 }
 
 
 @pytest.mark.parametrize("load, have, expected", CALLED_FOR.values(), ids=list(CALLED_FOR))
 def test_instances_called_for(load, have, expected):
     assert instances_called_for(load, 16, have)[0] == expected
+
+
+WAKES = {  # each source's wake_at_s, an instance is needed by 100, the next wake after 100
+    "no source asks to be woken": ([None], False, math.inf),
+    "the app sleeps until the earliest wake": ([300, None, 200], False, 200),
+    "a wake that has come needs an instance": ([100, 300], True, 300),
+    "a missed wake needs one until the source withdraws it": ([0], True, math.inf),
+}
+
+
+@pytest.mark.parametrize("times_s, needed, next_s", WAKES.values(), ids=list(WAKES))
+def test_scheduled_wakes(times_s, needed, next_s):
+    backlogs = [Backlog("f", 0, 1, wake_at_s=time_s) for time_s in times_s]
+    assert bool(scheduled_duty(backlogs, by_s=100)) == needed
+    assert next_wake_s(backlogs, after_s=100) == next_s
 
 
 def replay(load_at, seconds, have=0, **policy):
@@ -114,10 +148,10 @@ def test_sharing_wastes_nothing_and_starves_nobody(capacity, claims):
         assert all(granted[key] <= max(1, claim.reserved) for key, claim in claims.items())
 
 
-OLD, NEW = Seat("old", outdated=True), Seat("new")
-STARTING = Seat("starting", ready=False)
-JOB, REQUESTS = Seat("job", event_calls=1), Seat("requests", http_calls=9)
-STEPS = {  # seats, wanted, room, start, stop
+OLD, NEW = LiveInstance("old", outdated=True), LiveInstance("new")
+STARTING = LiveInstance("starting", ready=False)
+JOB, REQUESTS = LiveInstance("job", event_calls=1), LiveInstance("requests", http_calls=9)
+STEPS = {  # live, wanted, room, start, stop
     "the idle leave first": ([JOB, NEW, REQUESTS], 2, 2, 0, ["new"]),
     "then those with only requests": ([JOB, NEW, REQUESTS], 1, 1, 0, ["new", "requests"]),
     "but before all, those not yet ready": ([NEW, STARTING], 1, 1, 0, ["starting"]),
@@ -129,22 +163,22 @@ STEPS = {  # seats, wanted, room, start, stop
 }
 
 
-@pytest.mark.parametrize("seats, wanted, room, start, stop", STEPS.values(), ids=list(STEPS))
-def test_next_steps(seats, wanted, room, start, stop):
-    steps = next_steps(seats, wanted=wanted, room=room, make_way=True)
+@pytest.mark.parametrize("live, wanted, room, start, stop", STEPS.values(), ids=list(STEPS))
+def test_next_steps(live, wanted, room, start, stop):
+    steps = next_steps(live, wanted=wanted, room=room, make_way=True)
     assert (steps.start, steps.stop) == (start, stop)
 
 
 @seeded
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), max_size=8), small, small)
 def test_a_rollout_stays_within_its_room_and_ends(kinds, wanted, room):
-    seats = [Seat(str(n), ready, outdated) for n, (ready, outdated) in enumerate(kinds)]
+    live = [LiveInstance(str(n), ready, outdated) for n, (ready, outdated) in enumerate(kinds)]
     for turn in range(20):
-        steps = next_steps(seats, wanted=wanted, room=room, make_way=True)
-        seats = [replace(s, ready=True) for s in seats if s.name not in steps.stop]
-        seats += [Seat(f"{turn}.{n}", ready=False) for n in range(steps.start)]
-        assert len(seats) <= room
-    assert [seat.outdated for seat in seats] == [False] * min(wanted, room)
+        steps = next_steps(live, wanted=wanted, room=room, make_way=True)
+        live = [replace(s, ready=True) for s in live if s.name not in steps.stop]
+        live += [LiveInstance(f"{turn}.{n}", ready=False) for n in range(steps.start)]
+        assert len(live) <= room
+    assert [each.outdated for each in live] == [False] * min(wanted, room)
 
 
 POOLS = {  # total, weights, have, counts

@@ -10,7 +10,7 @@ from typing import Any
 
 from funcyard_cli import log_lines
 from funcyard_cli.output import table
-from funcyard_controller.driver import App, Plan
+from funcyard_controller.driver import FunctionApp, Plan
 from funcyard_core.log_stream import LogStream
 from funcyard_core.redaction import redact
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus
@@ -72,12 +72,12 @@ class Console(logging.Handler):
         if data := _encode(lines):
             self._stream.write(data)
 
-    def _is_news(self, about: App | Plan, topic: str, fact: object) -> bool:
+    def _is_news(self, about: FunctionApp | Plan, topic: str, fact: object) -> bool:
         key = (about.namespace, about.name, topic)
         before, self._shown[key] = self._shown.get(key), fact
         return fact != before
 
-    def show_status(self, app: App, status: FunctionAppStatus) -> None:
+    def show_status(self, app: FunctionApp, status: FunctionAppStatus) -> None:
         fields = {"app": f"{app.namespace}/{app.name}"}
         if status.revision is None or not self._is_news(app, "revision", status.revision):
             return
@@ -96,7 +96,7 @@ class Console(logging.Handler):
         if self._is_news(plan, "faults", faults) and faults:
             log.warning("Plan %s: %s", plan.name, " ".join(faults))
 
-    def show_event(self, app: App, reason: str, message: str, warning: bool) -> None:
+    def show_event(self, app: FunctionApp, reason: str, message: str, warning: bool) -> None:
         fields = {"app": f"{app.namespace}/{app.name}", "reason": reason}
         # Other events are shown as the scaling log and the list of functions.
         log.log(logging.WARNING if warning else logging.DEBUG, message, extra={"fields": fields})

@@ -21,9 +21,9 @@ from funcyard_cli.local.directories import cache_directory
 from funcyard_cli.local.processes import Children
 from funcyard_cli.local.state import AppState
 from funcyard_controller.driver import (
-    App,
     Caller,
     Fleet,
+    FunctionApp,
     Instance,
     Plan,
     Problem,
@@ -183,10 +183,10 @@ class ProcessDriver:
             running.instance = dataclasses.replace(running.instance, **changes)
             self.fleet.set_instance(running.instance)
 
-    async def workload_identity(self, app: App, revision: Revision) -> None:
+    async def workload_identity(self, app: FunctionApp, revision: Revision) -> None:
         return None
 
-    async def save_app_status(self, app: App, status: FunctionAppStatus) -> None:
+    async def save_app_status(self, app: FunctionApp, status: FunctionAppStatus) -> None:
         self.states[_key(app)].update(timers=status.timers)
         if not self._closing:
             self._console.show_status(app, status)
@@ -195,11 +195,11 @@ class ProcessDriver:
         if not self._closing:
             self._console.show_plan_status(plan, status)
 
-    async def save_revisions(self, app: App, revisions: Sequence[Revision]) -> None:
+    async def save_revisions(self, app: FunctionApp, revisions: Sequence[Revision]) -> None:
         """Nothing is kept: the next run starts from the files as they are then."""
 
     async def change_keys(
-        self, app: App, changes: Mapping[str, str | None], *, overwrite: bool
+        self, app: FunctionApp, changes: Mapping[str, str | None], *, overwrite: bool
     ) -> dict[str, str]:
         state = self.states[_key(app)]
         had = state.stored.keys
@@ -207,7 +207,9 @@ class ProcessDriver:
         state.update(keys={name: key for name, key in merged.items() if key is not None})
         return state.stored.keys
 
-    def record_event(self, app: App, reason: str, message: str, *, warning: bool = False) -> None:
+    def record_event(
+        self, app: FunctionApp, reason: str, message: str, *, warning: bool = False
+    ) -> None:
         if not self._closing:
             self._console.show_event(app, reason, message, warning)
 
@@ -223,7 +225,7 @@ def host_environment(instance: str, directory: Path, stack: str) -> dict[str, st
     }
 
 
-def _key(resource: App | Instance) -> str:
+def _key(resource: FunctionApp | Instance) -> str:
     return f"{resource.namespace}/{resource.name}"
 
 

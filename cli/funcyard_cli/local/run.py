@@ -19,7 +19,7 @@ from funcyard_cli.local.project import LocalApp, Project, load_project
 from funcyard_cli.local.runs import serve_snapshots
 from funcyard_cli.local.state import AppState
 from funcyard_controller.controller import Controller
-from funcyard_controller.driver import App, Caller, Plan, Problem
+from funcyard_controller.driver import Caller, FunctionApp, Plan, Problem
 from funcyard_controller.options import Options
 from funcyard_core.errors import AppConfigError
 from funcyard_core.resources import FunctionAppStatus
@@ -199,7 +199,7 @@ class LocalRun:
             log.info("Its keys are in %s", state.path, extra={"fields": fields})
         created_s = self._created_s.setdefault(key, time.time())
         self._controller.set_app(
-            App(
+            FunctionApp(
                 app.namespace,
                 app.name,
                 app.spec,

@@ -22,9 +22,13 @@ class Policy:
 
 @dataclass(frozen=True)
 class Backlog:
+    """One function's event source, as its monitor last read it."""
+
     function: str
     events: int  # waiting or running
     target: int  # for one instance
+    max_instances: int | None = None  # more would have no work, as with a source's partitions
+    wake_at_s: float | None = None  # Unix time at which work that is not yet due needs an instance
 
 
 @dataclass(frozen=True)
@@ -54,22 +58,41 @@ def count(number: int, noun: str) -> str:
 
 def instances_called_for(load: Load, http_concurrency: int, have: int) -> tuple[int, str]:
     """Azure's target-based scaling, with HTTP as one more source of work."""
-    sources = [
-        (b.events / b.target, f"{count(b.events, 'event')} for {b.function} at {b.target}")
-        for b in load.backlogs
-        if b.events
-    ]
+    sources = [_instances_for(backlog) for backlog in load.backlogs if backlog.events]
     if load.requests:
-        words = f"{count(load.requests, 'request')} in flight at {http_concurrency}"
+        words = f"{count(load.requests, 'request')} in flight at {http_concurrency} per instance"
         sources.append((load.requests / http_concurrency, words))
     if not sources:
-        return int(bool(load.duty)), load.duty
+        return (1 if load.duty else 0), load.duty
     sources.sort(reverse=True)
     asks = [math.ceil(share) for share, _ in sources]
     more = sum(ask - have for ask in asks if ask > have)
     # Requests to grow add up, but five queues with a message each do not need five instances.
     total = min(have + more, math.ceil(sum(share for share, _ in sources))) if more else asks[0]
-    return total, ", ".join(f"{words} per instance" for _, words in sources[:3])
+    return total, ", ".join(words for _, words in sources[:3])
+
+
+def _instances_for(backlog: Backlog) -> tuple[float, str]:
+    share = backlog.events / backlog.target
+    events = f"{count(backlog.events, 'event')} for {backlog.function}"
+    # A source that has events needs an instance, whatever cap it names.
+    if backlog.max_instances is not None and share > (cap := max(1, backlog.max_instances)):
+        return cap, f"{events}, whose source can keep {count(cap, 'instance')} busy"
+    return share, f"{events} at {backlog.target} per instance"
+
+
+def scheduled_duty(backlogs: Sequence[Backlog], by_s: float) -> str:
+    """Why the app needs an instance by the Unix time `by_s`, or "" if no source asks for one."""
+    for backlog in backlogs:
+        if backlog.wake_at_s is not None and backlog.wake_at_s <= by_s:
+            return f"scheduled work for {backlog.function} is due"
+    return ""
+
+
+def next_wake_s(backlogs: Sequence[Backlog], after_s: float) -> float:
+    """The first Unix time after `after_s` at which a source needs an instance, or infinity."""
+    times_s = (backlog.wake_at_s for backlog in backlogs if backlog.wake_at_s is not None)
+    return min((time_s for time_s in times_s if time_s > after_s), default=math.inf)
 
 
 class _Peaks:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Seat:
+class LiveInstance:
     """An instance that has not been told to leave."""
 
     name: str
@@ -23,24 +23,24 @@ class Steps:
     stop: list[str]
 
 
-def next_steps(seats: Sequence[Seat], *, wanted: int, room: int, make_way: bool) -> Steps:
+def next_steps(live: Sequence[LiveInstance], *, wanted: int, room: int, make_way: bool) -> Steps:
     """Move towards `wanted` current instances, with at most `room` at once.
 
     An outdated instance leaves once its successor is ready. With no room for both, and
     `make_way`, it leaves first.
     """
     target = min(wanted, room)
-    order = sorted(seats, key=_first_to_leave)
-    current = [seat for seat in order if not seat.outdated]
-    old = [seat for seat in order if seat.outdated and seat.ready]
-    stop = [seat for seat in order if seat.outdated and not seat.ready]
+    order = sorted(live, key=_first_to_leave)
+    current = [each for each in order if not each.outdated]
+    old = [each for each in order if each.outdated and each.ready]
+    stop = [each for each in order if each.outdated and not each.ready]
 
-    def drop(group: list[Seat], number: int) -> None:
+    def drop(group: list[LiveInstance], number: int) -> None:
         stop.extend(group[: max(0, number)])
         del group[: max(0, number)]
 
     drop(current, len(current) - target)
-    ready = sum(seat.ready for seat in current)
+    ready = sum(each.ready for each in current)
     drop(old, len(old) + ready - target)
     drop(current, min(len(current) - ready, len(old) + len(current) - room))
     drop(old, len(old) + len(current) - room)
@@ -48,9 +48,9 @@ def next_steps(seats: Sequence[Seat], *, wanted: int, room: int, make_way: bool)
     if make_way and not start and not stop and ready == len(current):
         drop(old, max(1, target // 4))
         start = len(stop)
-    return Steps(start, [seat.name for seat in stop])
+    return Steps(start, [each.name for each in stop])
 
 
-def _first_to_leave(seat: Seat) -> tuple[bool, bool, int, int, float]:
+def _first_to_leave(each: LiveInstance) -> tuple[bool, bool, int, int, float]:
     # Events may run for an hour, requests for minutes. The oldest instance is the warmest.
-    return seat.ready, not seat.stuck, seat.event_calls, seat.http_calls, -seat.created_s
+    return each.ready, not each.stuck, each.event_calls, each.http_calls, -each.created_s
