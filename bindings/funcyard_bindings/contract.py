@@ -77,20 +77,23 @@ class Event:
 
     value: Value
     metadata: dict[str, Any]  # JSON values, under Azure's names
+    # True if the trigger uses the function's return value, as an MCP tool's answer is. The value
+    # is then `Outcome.returned`, whether or not the function has a `$return` binding.
+    wants_return: bool = False
 
 
 class Status(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"  # the function threw or timed out, or an input or output failed
     WORKER_LOST = "worker_lost"  # the worker died under this call
-    INTERRUPTED = "interrupted"  # the instance is leaving, and cut the function's retries short
+    INTERRUPTED = "interrupted"  # the instance is leaving, and cut the call or its retries short
 
 
 class Outcome(NamedTuple):
     """How a call ended, once the function's own retry policy is used up."""
 
     status: Status
-    returned: Value | None = None
+    returned: Value | None = None  # in memory, and only if the event `wants_return`
     error: str = ""  # redacted; it may quote the function's exception
 
     @property

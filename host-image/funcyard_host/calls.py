@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from funcyard_bindings.contract import Status
 from funcyard_core import spool
 from funcyard_core.redaction import redact
 from funcyard_core.service import spawn
@@ -56,6 +57,7 @@ class Call:
     worker: Worker | None = None
     span: "Span | None" = None
     success_level = DEBUG
+    wants_return = False
 
     def __init__(self, runtime: Runtime, function: Function) -> None:
         self.runtime = runtime
@@ -76,7 +78,7 @@ class Call:
         """The outputs are written. The subclass calls `account` once the call is over."""
         raise NotImplementedError
 
-    def failed(self, error: str, *, ours: bool) -> None:
+    def failed(self, error: str, status: Status, *, ours: bool) -> None:
         raise NotImplementedError
 
     def can_retry(self) -> bool:
@@ -113,6 +115,7 @@ class Call:
             traceparent=trace.get("traceparent", ""),
             tracestate=trace.get("tracestate", ""),
             files=wire.pack_files(values),
+            wants_return=self.wants_return,
         )
         return invocation, blob
 
@@ -129,14 +132,21 @@ class Call:
         elif type(message) is wire.Failed:
             self.fail(message.error, message.stack)
 
-    def fail(self, error: str, stack: str = "", *, ours: bool = False) -> None:
-        """`ours` marks a text that the host wrote, and that a caller may therefore see."""
+    def fail(
+        self, error: str, stack: str = "", *, ours: bool = False, status: Status = Status.FAILED
+    ) -> None:
+        """End this attempt, and retry if the function's policy says so.
+
+        `ours` marks a text that the host wrote, and that a caller may therefore see.
+        """
         self.account(f"{error}\n{stack}".rstrip())
         policy = self.function.spec.retry
         delay_s = policy.delay_s(self.retry_count + 1) if policy and self.can_retry() else None
         endless = policy is not None and policy.max_retry_count < 0
-        if delay_s is None or (endless and self.runtime.draining.is_set()):
-            self.failed(redact(error) if ours else error, ours=ours)
+        if self.runtime.pool.stopping or (endless and self.runtime.draining.is_set()):
+            delay_s, status = None, Status.INTERRUPTED
+        if delay_s is None:
+            self.failed(redact(error) if ours else error, status, ours=ours)
             return
         self.retry_count += 1
         self.retry_error, self.worker = error, None
@@ -181,7 +191,9 @@ class Call:
     async def _write_outputs(
         self, result: wire.Result, outputs: dict[str, Value], body: bytes
     ) -> None:
-        if error := await write_outputs(self.function, outputs, result.files, self._expand):
+        if error := await write_outputs(
+            self.function, outputs, result.files, self._expand, wants_return=self.wants_return
+        ):
             self.fail(error)
         else:
             self.succeeded(result, outputs, body)

@@ -25,6 +25,7 @@ class EventCall(Call):
         super().__init__(runtime, function)
         self._done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._event = event
+        self.wants_return = event.wants_return
         self._trace: dict[str, str] = {}
         if function.spec.kind == TIMER:
             self.success_level = INFORMATION
@@ -49,10 +50,11 @@ class EventCall(Call):
 
     def succeeded(self, result: wire.Result, outputs: dict[str, Value], body: bytes) -> None:
         self.account()
-        self._finish(Outcome(Status.SUCCEEDED, outputs.get(wire.RETURN)))
+        returned = outputs.get(wire.RETURN) if self.wants_return else None
+        self._finish(Outcome(Status.SUCCEEDED, returned))
 
-    def failed(self, error: str, *, ours: bool) -> None:
-        self._finish(Outcome(Status.FAILED, error=redact(error)))
+    def failed(self, error: str, status: Status, *, ours: bool) -> None:
+        self._finish(Outcome(status, error=redact(error)))
 
     def _finish(self, outcome: Outcome) -> None:
         if not self._done.done():
@@ -80,11 +82,11 @@ class DeliveredCall(EventCall, Repeatable):
     def start_on(self, worker: Worker) -> None:
         super().send_to(worker)
 
-    def lost(self, error: str, *, suspect: bool, alone: bool) -> None:
+    def lost(self, error: str, status: Status, *, suspect: bool, alone: bool) -> None:
         if suspect and (alone or self._suspect):
             self._suspect = True
             self.runtime.pool.isolation.remember(self._identity())
-            self.fail(error, ours=True)
+            self.fail(error, ours=True, status=status)
             return
         self._suspect |= suspect
         self.account(f"{error} It runs again, and this is not counted as an attempt.")

@@ -20,11 +20,17 @@ _loaded = ByteBudget(32 << 20)
 
 
 async def write_outputs(
-    function: Function, outputs: dict[str, Value], files: wire.Files, expand: Expand
+    function: Function,
+    outputs: dict[str, Value],
+    files: wire.Files,
+    expand: Expand,
+    *,
+    wants_return: bool,
 ) -> str:
-    """Returns an error, or "". The result's files are deleted.
+    """Write the outputs, delete the result's files, and return an error or "".
 
-    Any of them that makes the HTTP response is then in `outputs`.
+    A file that the caller still needs, as the HTTP response or as the return value, is read into
+    `outputs` first.
     """
     if not files:
         return await _write(function, outputs, expand)
@@ -32,7 +38,7 @@ async def write_outputs(
     with spool.Files() as owned:
         try:
             large = {name: Value(kind, b"", owned.adopt(path)) for name, kind, path in files}
-            outputs |= await _usable(function, large, claim)
+            outputs |= await _usable(function, large, claim, wants_return)
             return await _write(function, outputs, expand)
         except (ValueError, OSError) as error:
             return f"Could not take the function's outputs: {error}"
@@ -40,14 +46,18 @@ async def write_outputs(
             claim.release()
 
 
-async def _usable(function: Function, large: dict[str, Value], claim: Claim) -> dict[str, Value]:
+async def _usable(
+    function: Function, large: dict[str, Value], claim: Claim, wants_return: bool
+) -> dict[str, Value]:
     """The values that go somewhere, each in the form that its binding takes."""
     usable = {}
     for name, value in large.items():
-        if getattr(function.outputs.get(name), "takes_files", False):
+        wanted = wants_return and name == wire.RETURN
+        if not wanted and getattr(function.outputs.get(name), "takes_files", False):
             usable[name] = value
         elif (
-            name in function.outputs
+            wanted
+            or name in function.outputs
             or name == function.spec.http_output
             or function.spec.route is not None
             or (function.outputs and value.kind == "json")  # its keys may name outputs

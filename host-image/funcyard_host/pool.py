@@ -20,6 +20,7 @@ class Pool:
         self.workers = [Worker(index, options, self._worker_changed) for index in range(count)]
         self.available: deque[Worker] = deque()
         self.isolation = Isolation(self.workers)
+        self.stopping = False
         self._waiting: deque[Callable[[Worker], None]] = deque()
         self._changed = changed
         self._supervisors = [spawn(worker.supervise()) for worker in self.workers]
@@ -61,6 +62,7 @@ class Pool:
             worker.restart("was restarted through the admin API")
 
     async def stop(self) -> None:
+        self.stopping = True
         for supervisor in self._supervisors:
             supervisor.cancel()
         await asyncio.gather(*(worker.stop() for worker in self.workers))

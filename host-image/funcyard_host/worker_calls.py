@@ -15,10 +15,12 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, Protocol
 
+from funcyard_bindings.contract import Status
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Channel
 from funcyard_core.wire.stream import Cancel, End
 from funcyard_host.channels.base import HearsHangUps, WorkerChannel
+from funcyard_host.channels.older_workers import OlderWorker
 
 log = logging.getLogger("funcyard.host")
 
@@ -31,14 +33,16 @@ class Running(Protocol):
     sent_s: float
 
     def hear(self, message: Any, blob: bytes) -> None: ...
-    def fail(self, error: str, stack: str = "", *, ours: bool = False) -> None: ...
+    def fail(
+        self, error: str, stack: str = "", *, ours: bool = False, status: Status = Status.FAILED
+    ) -> None: ...
 
 
 class Repeatable(ABC):
     """A call for an event that its source still holds, so that running it again is safe."""
 
     @abstractmethod
-    def lost(self, error: str, *, suspect: bool, alone: bool) -> None:
+    def lost(self, error: str, status: Status, *, suspect: bool, alone: bool) -> None:
         """The worker ended under it. `suspect`: it may be the cause. `alone`: nothing else ran."""
 
 
@@ -130,8 +134,8 @@ class WorkerCalls(ABC):
             self._changed()
             self.send(Cancel(call_id))
             self._loop.call_later(CANCEL_GRACE_S, self._end_grace, call_id)
-            # Only funcyard's own workers, which are on a Channel, answer a Ping.
-            if isinstance(self.channel, Channel) and (self.calls or len(self._overdue) > 1):
+            answers_pings = isinstance(self.channel, Channel | OlderWorker)  # on the worker socket
+            if answers_pings and (self.calls or len(self._overdue) > 1):
                 self._pings += 1
                 self.send(wire.Ping())
                 if isinstance(call, Repeatable):
@@ -149,14 +153,14 @@ class WorkerCalls(ABC):
 
     def _lose_calls(self, cause: str, *, crashed: bool) -> None:
         """The worker's process has ended, by a crash or by the host's choice."""
-        lost = [(call, self._timeout_error()) for call in self._unjudged]
-        lost += [(call, cause) for call in self.calls.values()]
+        lost = [(call, self._timeout_error(), Status.FAILED) for call in self._unjudged]
+        lost += [(call, cause, Status.WORKER_LOST) for call in self.calls.values()]
         suspect = crashed or self._pings > 0
         alone = len(lost) == 1 and len(self._overdue) == len(self._unjudged)
         self.calls, self.load, self._unjudged, self._pings = {}, 0, [], 0
         self._overdue.clear()
-        for call, error in lost:
+        for call, error, status in lost:
             if isinstance(call, Repeatable):
-                call.lost(error, suspect=suspect, alone=alone)
+                call.lost(error, status, suspect=suspect, alone=alone)
             else:
-                call.fail(error, ours=True)
+                call.fail(error, ours=True, status=status)

@@ -3,7 +3,7 @@ import pytest
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.stream import Cancel
-from funcyard_host.channels.socket import _VersionZero
+from funcyard_host.channels.older_workers import OlderWorker
 from tests.support.python_worker import serving, until
 
 APP = """
@@ -86,7 +86,7 @@ async def test_a_cancelled_call_leaves_no_file(worker, tmp_path):
 async def test_an_older_worker_is_sent_neither_ping_nor_files(worker, large):
     sent, send = [], worker.channel.send
     worker.channel.send = lambda message, blob: (sent.append(message), send(message, blob))
-    channel = _VersionZero(worker.channel)
+    channel = OlderWorker(worker.channel, wire.Hello("Python 3.11", 0))
     channel.send(wire.Ping())
     assert (await worker.next(0))[0] == wire.Pong()
     files = wire.pack_files([("text", large)])

@@ -19,6 +19,8 @@ from funcyard_core.values import Kind, Value
 from funcyard_core.wire.stream import Cancel, Chunk, Credit, End, Message
 
 MAX_FRAME_BYTES = 1 << 30
+# 1 added Ping and files. 2 added `wants_return`.
+VERSION = 2
 RETURN = "$return"
 # A log's level is an index into this.
 LEVELS = ("Trace", "Debug", "Information", "Warning", "Error", "Critical", "None")
@@ -46,7 +48,7 @@ class FunctionMetadata(Struct, rename="camel"):
 
 class Hello(Message, tag="hello"):
     runtime: str  # such as "Python 3.11.7"
-    # 0 knows neither Ping nor files. A user's own worker image may be older than the host.
+    # A user's own worker image may be older than the host. See `VERSION`.
     version: int = 0
 
 
@@ -80,6 +82,7 @@ class Invocation(Struct, rename="camel", omit_defaults=True):
     traceparent: str = ""  # if empty, the request's header, or else the worker makes one up
     tracestate: str = ""
     files: Files = []  # further inputs; the host deletes them when the call has ended
+    wants_return: bool = False  # send the return value as $return, even with no such binding
 
 
 class Invoke(Message, tag="invoke"):

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from funcyard_bindings.contract import Status
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
 from funcyard_core.wire import link
@@ -171,15 +172,17 @@ class HttpCall(Call):
         self._end()
         self.session.respond(self.request.id, status, headers, body)
 
-    def fail(self, error: str, stack: str = "", *, ours: bool = False) -> None:
+    def fail(
+        self, error: str, stack: str = "", *, ours: bool = False, status: Status = Status.FAILED
+    ) -> None:
         if not self.over:
-            super().fail(error, stack, ours=ours)
+            super().fail(error, stack, ours=ours, status=status)
 
     def account(self, error: str = "") -> None:
         # A client that leaves a stream of events has ended it, not broken it.
         super().account("" if self.abandoned and self.responding else error)
 
-    def failed(self, error: str, *, ours: bool) -> None:
+    def failed(self, error: str, status: Status, *, ours: bool) -> None:
         self._end()
         if self.worker is not None and self.id in self.worker.calls:
             self.worker.send(Cancel(self.id))

@@ -12,7 +12,7 @@ const { Logs } = require("./logs");
 const { inspectModel } = require("./model");
 
 const TERMINATE_MS = 5000;
-const WIRE_VERSION = 1;
+const WIRE_VERSION = 2;
 
 class Worker {
   /** @type {Map<number, Call>} */

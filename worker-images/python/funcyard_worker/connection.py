@@ -23,7 +23,7 @@ _LENGTHS = struct.Struct("<II")
 _READ_BYTES = WINDOW_BYTES + (64 << 10)  # any chunk fits
 _IOV_MAX = 1024
 _EXIT_S = 5
-_WIRE_VERSION = 1
+_WIRE_VERSION = 2
 
 _pack = _LENGTHS.pack
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode

@@ -51,6 +51,9 @@ class Function:
         self._inputs: dict[str, values.Decode] = {}
         self._outputs: dict[str, values.Encode] = {}
         self._ignores_return = False
+        # For a trigger that uses the return value itself, with no $return binding.
+        self._encode_return = values.encoder(None, "$return", None)
+        self._encodes_none = False
 
         parameters = set(inspect.signature(code).parameters)
         bound = {binding.get("name", "") for binding in bindings} - {RETURN}
@@ -84,6 +87,9 @@ class Function:
         # Azure lets a function with such a binding return a value that goes nowhere.
         if converter is None or getattr(converter, "has_implicit_output", bool)():
             self._ignores_return = True
+            if converter is not None and kind.endswith("Trigger"):
+                self._encode_return = values.encoder(converter, kind, annotations.get("return"))
+                self._encodes_none = True
         elif annotation in (str, bytes) and name != RETURN:
             converter = None
 
@@ -140,7 +146,7 @@ class Function:
             status, headers, body = http.read_response(returned)
             return (), b"", (), status, headers, body
         outputs = {name: arguments[name].get() for name in self._out_names}
-        if RETURN in self._outputs:
+        if RETURN in self._outputs or (call.invocation and call.invocation.get("wantsReturn")):
             outputs[RETURN] = returned
         elif returned is not None and not self._ignores_return:
             raise RuntimeError(
@@ -167,9 +173,10 @@ class Function:
         files: spool.Files = []
         try:
             for name, value in outputs.items():
-                if value is None:
+                encode = self._outputs.get(name)
+                if value is None and (encode or not self._encodes_none):
                     continue
-                kind, data = self._outputs[name](value)
+                kind, data = (encode or self._encode_return)(value)
                 if len(data) > spool.LARGE_BYTES:
                     spool.write(name, kind, data, files)
                 else:

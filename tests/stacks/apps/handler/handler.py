@@ -49,6 +49,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(
                 json.dumps({"Outputs": {"copy": json.loads(body)["Data"]["blob"]}}).encode()
             )
+        elif self.path == "/repeat":
+            count = int(json.loads(json.loads(body)["Data"]["text"]))
+            self.answer(json.dumps({"ReturnValue": "é" * count}).encode())
         elif self.path == "/job":
             self.answer(json.dumps({"Logs": [body.decode()]}).encode())
         else:

@@ -33,6 +33,8 @@ def invoke(request):
             link.outbox.put(b"\xff\xff\xff")
             return
         answer = {"http": {"body": {"string": work(query)}}}
+    elif name == "repeat":
+        answer = {"string": "é" * int(request.input_data[0].data.string)}
     elif name == "respond":
         if category := http.query.get("log"):
             line = {"category": category, "level": 2, "message": f"from {category}"}
@@ -42,13 +44,12 @@ def invoke(request):
         seen = MessageToDict(request, preserving_proto_field_name=True)
         facts = {"argv": sys.argv[1:], "impostor": impostor, "load": loads[request.function_id]}
         answer = {"http": {"body": {"string": json.dumps(seen | facts)}}}
-    link.send(
-        invocation_response={
-            "invocation_id": request.invocation_id,
-            "result": SUCCESS,
-            "output_data": [{"name": "res", "data": answer}],
-        }
-    )
+    response = {"invocation_id": request.invocation_id, "result": SUCCESS}
+    if request.input_data[0].data.HasField("http"):
+        response["output_data"] = [{"name": "res", "data": answer}]
+    else:
+        response["return_value"] = answer if "http" not in answer else answer["http"]["body"]
+    link.send(invocation_response=response)
 
 
 def load(request):
