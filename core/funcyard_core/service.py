@@ -68,8 +68,11 @@ class _Handler(logging.Handler):
 
 def configure_logging() -> None:
     """One JSON object a line. Pass `extra={"fields": {...}}` to add to it."""
+    handler = _Handler()
+    # Microsoft's SDKs quote replies in their warnings. Bindings report failures themselves.
+    handler.addFilter(lambda record: record.name.partition(".")[0] not in ("azure", "msal"))
     # Libraries log URLs and headers at their lower levels, and those may hold secrets.
-    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("funcyard").setLevel(os.environ.get("FUNCYARD_LOG_LEVEL", "INFO").upper())
     # The controller reads apps' files too, but only a host's line says whose they are.
     logging.getLogger("funcyard.config").addFilter(lambda _: "app" in log_fields)

@@ -1,10 +1,13 @@
 import os
+import socket
 
 import pytest
 
+from funcyard_bindings import network
 from tests.support import sources
+from tests.support.authority import Authority
 from tests.support.azurite import Azurite
-from tests.support.brokers import RabbitMQ, Redis
+from tests.support.brokers import RabbitMQ, Redis, issue_certificate
 
 # The server's fixture, and the class.
 KINDS = {
@@ -94,3 +97,24 @@ async def app():
     yield make
     for each in made:
         await each.aclose()
+
+
+@pytest.fixture
+def untouched():
+    """The port of a socket of ours that nothing may connect to."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        listening.setblocking(False)
+        yield listening.getsockname()[1]
+        with pytest.raises(BlockingIOError):
+            listening.accept()
+
+
+@pytest.fixture
+async def authority(tmp_path, monkeypatch):
+    """A token endpoint. Its `certificate` is trusted, and other servers may use it too."""
+    issue_certificate(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    network.tls_context.cache_clear()
+    async with Authority(tmp_path / "server.pem") as server:
+        yield server
+    network.tls_context.cache_clear()

@@ -3,20 +3,12 @@
 import asyncio
 import contextlib
 import socket
-import ssl
-import time
 
-import jwt
 import pytest
 from aiohttp import web
 
 from funcyard_bindings import network
-from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_core.errors import SourceUnavailable
-from funcyard_core.values import Value
-from tests.support.azurite import Azurite
-from tests.support.brokers import issue_certificate
-from tests.support.sources import unique
 
 QUEUE = {"type": "queueTrigger", "queueName": "orders", "connection": "X"}
 KINDS = {
@@ -46,16 +38,6 @@ async def serve():
             return f"127.0.0.1:{runner.addresses[0][1]}"
 
         yield start
-
-
-@pytest.fixture
-def untouched():
-    """The port of a socket of ours that nothing may connect to."""
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        listening.setblocking(False)
-        yield listening.getsockname()[1]
-        with pytest.raises(BlockingIOError):
-            listening.accept()
 
 
 def refuse_loopback(address):
@@ -154,79 +136,3 @@ async def test_a_silent_server_is_given_up_on(app, kind, monkeypatch):
         trigger = watch(app, kind, f"127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(SourceUnavailable, match="in time"):
             await trigger.backlog()
-
-
-def identity_at(authority):
-    async def identity():
-        return WorkloadIdentity("client", "tenant", authority, lambda: asyncio.sleep(0, "own\n"))
-
-    return identity
-
-
-@pytest.fixture
-def trusted(tmp_path, monkeypatch):
-    issue_certificate(tmp_path)
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    network.tls_context.cache_clear()
-    yield tmp_path / "server.pem"
-    network.tls_context.cache_clear()
-
-
-async def test_workload_identity_trades_the_apps_token_once_and_storage_takes_it(
-    app, serve, trusted, tmp_path
-):
-    asked = []
-
-    async def authority(request):
-        asked.append((request.path, dict(await request.post())))
-        now = int(time.time())
-        claims = {"iss": "https://sts.windows.net/t/", "aud": "https://storage.azure.com"}
-        claims |= {"iat": now - 60, "nbf": now - 60, "exp": now + 3600}
-        return web.json_response({"access_token": jwt.encode(claims, "k" * 32), "expires_in": 3600})
-
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(trusted)
-    identity = identity_at(f"https://{await serve(authority, tls)}/")
-    options = ["--oauth", "basic", "--cert", trusted, "--key", trusted]
-    with Azurite(tmp_path / "azurite", in_memory=True, options=options) as azurite:
-        settings = {"X__queueServiceUri": azurite.endpoint("queue"), "X__clientId": "refined"}
-        instance = app(settings | {"AZURE_TENANT_ID": "other"}, identity=identity)
-        binding = QUEUE | {"queueName": unique()}
-        await instance.write(binding | {"type": "queue"}, Value("string", b"hi"))
-        assert await instance.monitor(binding).backlog() == 1
-    [(path, form)] = asked
-    assert path == "/other/oauth2/v2.0/token"
-    assert (form["client_id"], form["client_assertion"]) == ("refined", "own")
-    assert form["scope"] == "https://storage.azure.com/.default"
-
-
-async def test_a_refusal_by_the_authority_gives_its_code_alone(app, serve, untouched):
-    async def authority(request):
-        return web.json_response({"error": f"AADSTS700213: {await request.text()}"}, status=401)
-
-    settings = {"X__queueServiceUri": f"https://127.0.0.1:{untouched}"}
-    instance = app(settings, identity=identity_at(f"http://{await serve(authority)}"))
-    with pytest.raises(SourceUnavailable, match="AADSTS700213; check") as raised:
-        await instance.monitor(QUEUE).backlog()
-    assert "assertion" not in str(raised.value)
-
-
-async def test_the_authority_passes_the_guard_too(app, untouched):
-    instance = app(
-        {"X__queueServiceUri": f"https://127.0.0.1:{untouched}"},
-        identity=identity_at(f"http://localhost:{untouched}"),
-        check_address=refuse_loopback,
-    )
-    with pytest.raises(SourceUnavailable, match=r"no token.*out of bounds"):
-        await instance.monitor(QUEUE).backlog()
-
-
-async def test_the_processs_own_identity_is_never_used(app, untouched, tmp_path, monkeypatch):
-    (tmp_path / "token").write_text("the operator's")
-    monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "token"))
-    monkeypatch.setenv("AZURE_AUTHORITY_HOST", f"https://127.0.0.1:{untouched}")
-    for name in ("AZURE_CLIENT_ID", "AZURE_TENANT_ID"):
-        monkeypatch.setenv(name, "operator")
-    settings = {"X__queueServiceUri": f"https://127.0.0.1:{untouched}"}
-    with pytest.raises(SourceUnavailable, match="has no workload identity"):
-        await app(settings | {"X__credential": "managedidentity"}).monitor(QUEUE).backlog()

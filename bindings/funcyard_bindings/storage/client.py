@@ -20,12 +20,13 @@ from yarl import URL
 
 from funcyard_bindings import network
 from funcyard_bindings.contract import BindingContext
+from funcyard_bindings.credentials import app_credential
 from funcyard_bindings.options import shared
 from funcyard_bindings.storage.account import Account, Service, find_account
-from funcyard_bindings.storage.identity import Tokens
 from funcyard_bindings.storage.transport import Body, Reply, ReplyTooLarge, Transport, length
 from funcyard_core.errors import SourceUnavailable
 
+_SCOPE = "https://storage.azure.com/.default"
 _VERSIONS = {"blob": "2021-12-02", "queue": "2021-12-02", "table": "2020-12-06"}
 _SIGNED_HEADERS = (
     "Content-Encoding", "Content-Language", "Content-Length", "Content-MD5", "Content-Type", "Date",
@@ -44,7 +45,7 @@ class StorageClient:
     def __init__(self, account: Account, context: BindingContext) -> None:
         self.account = account
         self._transport = shared(context, Transport, lambda: Transport(context))
-        self._tokens = Tokens(account, context, self._transport)
+        self._credential = app_credential(context, account.client_id, account.tenant_id)
         self._kept: dict[str, tuple[int, URL, dict[str, str]]] = {}
 
     async def request(
@@ -162,7 +163,8 @@ class StorageClient:
         if account.key:
             signed["Authorization"] = shared_key(account, method, url.raw_path, query, signed)
         elif not account.signature:
-            signed["Authorization"] = f"Bearer {await self._tokens.get()}"
+            token = await self._credential.get_token(_SCOPE)
+            signed["Authorization"] = f"Bearer {token.token}"
         return url, signed
 
 
