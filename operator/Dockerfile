@@ -9,6 +9,7 @@ RUN sh /opt/install/install-image.sh --group operator
 COPY core/funcyard_core /opt/funcyard/funcyard_core
 COPY bindings/funcyard_bindings /opt/funcyard/funcyard_bindings
 COPY controller/funcyard_controller /opt/funcyard/funcyard_controller
+COPY kube/funcyard_kube /opt/funcyard/funcyard_kube
 COPY operator/funcyard_operator /opt/funcyard/funcyard_operator
 RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_operator.__main__"
 USER 10001:10001

@@ -7,6 +7,7 @@ RUN sh /opt/install/install-image.sh
 COPY pyproject.toml constraints.txt /opt/install/
 RUN sh /opt/install/install-image.sh --group packages
 COPY core/funcyard_core /opt/funcyard/funcyard_core
+COPY kube/funcyard_kube /opt/funcyard/funcyard_kube
 COPY packages/funcyard_packages /opt/funcyard/funcyard_packages
 RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_packages.__main__"
 USER 10001:10001

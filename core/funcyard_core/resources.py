@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-GROUP = "funcyard.io"
-VERSION = "v1alpha1"
-API_VERSION = f"{GROUP}/{VERSION}"
-APP_LABEL = f"{GROUP}/app"
-PLAN_LABEL = f"{GROUP}/plan"
+from funcyard_core.labels import API_VERSION as API_VERSION
+from funcyard_core.labels import APP_LABEL as APP_LABEL
+from funcyard_core.labels import GROUP as GROUP
+from funcyard_core.labels import PLAN_LABEL as PLAN_LABEL
+from funcyard_core.labels import VERSION as VERSION
+
 REVISION_LABEL = f"{GROUP}/revision"
 # On the operator's pod that leads. It serves the controller's snapshot on its loopback.
 LEADER_LABEL = f"{GROUP}/leader"

@@ -10,17 +10,17 @@ from typing import Any
 import msgspec
 import uvloop
 from aiohttp import web
-from kubernetes.aio.client.api_client import ApiClient
-from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.config.incluster_config import load_incluster_config
-from prometheus_client import REGISTRY, Gauge
+from prometheus_client import REGISTRY, Counter, Gauge
 
 from funcyard_controller.controller import Controller
 from funcyard_controller.options import Options
 from funcyard_core.resources import SNAPSHOT_PORT
 from funcyard_core.server_header import hide_server_software
 from funcyard_core.service import configure_logging, serve_diagnostics, stop_signal
-from funcyard_operator.api import SERVICES, Api
+from funcyard_kube.api import Api
+from funcyard_kube.client import Client
+from funcyard_kube.endpoint import in_cluster
+from funcyard_kube.objects import SERVICES, Kind
 from funcyard_operator.cluster import Cluster
 from funcyard_operator.config import CONTROL_PORT, CONTROLLER_SERVICE, METRICS_PORT, Config
 from funcyard_operator.driver import PodDriver
@@ -30,19 +30,23 @@ from funcyard_operator.leader import Election
 from funcyard_operator.pods import PodBuilder
 
 _log = logging.getLogger("funcyard.operator")
+_REQUESTS = Counter(
+    "funcyard_operator_api_requests", "Calls to the API server", ["method", "resource", "code"]
+)
+
+
+def _count(method: str, kind: Kind, status: int | None) -> None:
+    _REQUESTS.labels(method, kind.plural, status or "none").inc()
 
 
 class Operator:
-    def __init__(self, config: Config, pod: str, pod_ip: str) -> None:
+    def __init__(self, config: Config, client: Client, pod: str, pod_ip: str) -> None:
         self._config = config
         self._address = "::" if ":" in pod_ip else "0.0.0.0"
-        configuration = Configuration()
-        load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-        self._server = configuration.host
-        client = ApiClient(configuration)
-        # The Lease has turns of its own, so that a busy controller cannot cost it.
-        self._election = Election(Api(client), config.namespace, pod)
-        self._api = Api(client, may_write=self._election.leads)
+        self._server = client.endpoint.url
+        # The election has an Api of its own, so its requests never queue behind the controller's.
+        self._election = Election(Api(client, on_request=_count), config.namespace, pod)
+        self._api = Api(client, may_write=self._election.leads, on_request=_count)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ended = asyncio.Event()
         self._stopping = False
@@ -137,9 +141,8 @@ async def main() -> None:
     # listing unreadable, and kopf copies objects with two frames a level.
     sys.setrecursionlimit(25_000)
     gc.freeze()  # collections then skip the libraries
-    stopped = await Operator(
-        config, os.environ["FUNCYARD_POD"], os.environ["FUNCYARD_POD_IP"]
-    ).run()
+    pod, pod_ip = os.environ["FUNCYARD_POD"], os.environ["FUNCYARD_POD_IP"]
+    stopped = await Operator(config, Client(in_cluster()), pod, pod_ip).run()
     sys.stdout.flush()
     if stopped:
         os._exit(0)  # kopf's tasks take seconds to wind down, and have nothing to save

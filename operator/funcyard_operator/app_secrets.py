@@ -11,7 +11,9 @@ from funcyard_controller import stored_revisions
 from funcyard_controller.driver import FunctionApp, Problem, Revision
 from funcyard_core import keys
 from funcyard_core.resources import APP_LABEL
-from funcyard_operator.api import SECRETS, Api, ApiError, Json, owned_by
+from funcyard_kube.api import Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import SECRETS, Json, owned_by
 from funcyard_operator.apps import (
     Entries,
     awaits_keys,

@@ -22,7 +22,7 @@ from funcyard_core.resources import (
     Runtime,
     Status,
 )
-from funcyard_operator.api import CONFIG_MAPS, SECRETS, Json, Kind, created_s
+from funcyard_kube.objects import CONFIG_MAPS, SECRETS, Json, Kind, created_s
 
 # Two revisions, and what their hosts report, share one Secret of at most 1 MiB.
 MAX_PACKED_BYTES = 400 << 10

@@ -9,7 +9,9 @@ import logging
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from funcyard_operator.api import RETRY_S, Api, ApiError, Json, Kind
+from funcyard_kube.api import RETRY_S, Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import Json, Kind
 
 # Beside the watch's own ADDED, MODIFIED, DELETED and BOOKMARK. These two have no object.
 LISTING, LISTED = "LISTING", "LISTED"

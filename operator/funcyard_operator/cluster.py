@@ -10,9 +10,11 @@ from pydantic import ValidationError
 from funcyard_controller.driver import Fleet, FunctionApp, Plan
 from funcyard_core.imported import SETTINGS_LABEL
 from funcyard_core.resources import APP_LABEL
+from funcyard_kube.api import Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import APPS, CONFIG_MAPS, PLANS, PODS, SECRETS, Json
 from funcyard_operator import apps, imported, restoring
 from funcyard_operator.accounts import Accounts
-from funcyard_operator.api import APPS, CONFIG_MAPS, PLANS, PODS, SECRETS, Api, ApiError, Json
 from funcyard_operator.app_secrets import AppSecrets
 from funcyard_operator.apps import Entries, Ref
 from funcyard_operator.mirror import Mirror

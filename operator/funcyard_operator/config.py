@@ -10,7 +10,6 @@ CONTROL_PORT = 7000
 METRICS_PORT = 9090
 CONTROLLER_SERVICE = "funcyard-controller"
 FRONTEND_ACCOUNT = "funcyard-frontend"
-TOKEN_AUDIENCE = "funcyard"
 
 
 class Section(Struct, rename="camel", forbid_unknown_fields=True):

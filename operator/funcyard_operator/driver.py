@@ -6,8 +6,10 @@ from dataclasses import replace
 from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_controller.driver import Caller, FunctionApp, Instance, Plan, Problem, Revision, Shape
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
+from funcyard_kube.api import Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import APPS, PLANS, PODS, Json, Kind
 from funcyard_operator.addresses import check_address
-from funcyard_operator.api import APPS, PLANS, PODS, Api, ApiError, Json, Kind
 from funcyard_operator.cluster import Cluster
 from funcyard_operator.events import Events
 from funcyard_operator.identity import Identities

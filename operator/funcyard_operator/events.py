@@ -7,7 +7,9 @@ import logging
 from funcyard_controller.driver import FunctionApp
 from funcyard_core.redaction import redact
 from funcyard_core.resources import API_VERSION
-from funcyard_operator.api import EVENTS, Api, ApiError, Json, now
+from funcyard_kube.api import Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import EVENTS, Json, now
 
 MAX_WAITING = 1000
 MAX_REMEMBERED = 1000

@@ -8,7 +8,8 @@ from typing import Any
 
 import kopf
 
-from funcyard_operator.api import FIRST_PAGE_SIZE, WATCH_S, Json
+from funcyard_kube.api import FIRST_PAGE_SIZE, WATCH_S
+from funcyard_kube.objects import Json
 from funcyard_operator.mirror import Mirror
 
 

@@ -9,8 +9,11 @@ from datetime import datetime
 from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_controller.driver import Caller
 from funcyard_core.errors import SourceUnavailable
-from funcyard_operator.api import SERVICE_ACCOUNTS, TOKEN_REVIEWS, Api, ApiError, Json
-from funcyard_operator.config import FRONTEND_ACCOUNT, TOKEN_AUDIENCE, Config
+from funcyard_kube.api import Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import SERVICE_ACCOUNTS, Json
+from funcyard_kube.tokens import TokenOwner, review_token
+from funcyard_operator.config import FRONTEND_ACCOUNT, Config
 from funcyard_operator.pod_options import OUR_PREFIX
 
 AZURE_AUDIENCE = "api://AzureADTokenExchange"
@@ -25,23 +28,16 @@ class AzureAccount:
     authority_host: str
 
 
-def caller_from_review(
-    status: Json, namespace: str, pod_uid: Callable[[str], str | None]
+def caller_of(
+    owner: TokenOwner | None, namespace: str, pod_uid: Callable[[str], str | None]
 ) -> Caller | None:
-    """`namespace` is the operator's, and `pod_uid` knows the instances."""
-    # An authenticator that ignores audiences leaves them out of its answer.
-    if not status.get("authenticated") or TOKEN_AUDIENCE not in status.get("audiences", []):
+    """`namespace` is the operator's. `pod_uid` gives the uid of an instance's pod, by its key."""
+    if owner is None:
         return None
-    user = status["user"]
-    match user["username"].split(":"), user.get("extra", {}):
-        case ["system", "serviceaccount", *account], _ if account == [namespace, FRONTEND_ACCOUNT]:
-            return Caller("frontend")
-        case ["system", "serviceaccount", its_namespace, _], {
-            "authentication.kubernetes.io/pod-name": [pod],
-            "authentication.kubernetes.io/pod-uid": [uid],
-        } if pod_uid(f"{its_namespace}/{pod}") == uid:
-            return Caller("host", f"{its_namespace}/{pod}")
-    return None
+    if (owner.namespace, owner.account) == (namespace, FRONTEND_ACCOUNT):
+        return Caller("frontend")
+    key = f"{owner.namespace}/{owner.pod}"
+    return Caller("host", key) if owner.pod and pod_uid(key) == owner.pod_uid else None
 
 
 class Identities:
@@ -49,16 +45,15 @@ class Identities:
         self._api = api
         self._config = config
         self._pod_uid = pod_uid
-        # Anyone can ask for a review, so they never take all of the API client's turns.
+        # Anyone who connects causes a token review, so reviews get only part of the Api's limit.
         self._reviews = asyncio.Semaphore(8)
 
     async def identify(self, token: str) -> Caller | None:
         if not token:
             return None
-        body = {"spec": {"token": token, "audiences": [TOKEN_AUDIENCE]}}
         async with self._reviews:
-            review = await self._api.request("POST", TOKEN_REVIEWS, body=body)
-        return caller_from_review(review["status"], self._config.namespace, self._pod_uid)
+            owner = await review_token(self._api, token)
+        return caller_of(owner, self._config.namespace, self._pod_uid)
 
     async def azure_account(self, namespace: str, name: str | None) -> AzureAccount | None:
         if name is None or (namespace == self._config.namespace and name.startswith(OUR_PREFIX)):

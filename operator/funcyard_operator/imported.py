@@ -20,7 +20,9 @@ from funcyard_controller import stored_revisions
 from funcyard_core import keys
 from funcyard_core.imported import REPLACEABLE_ANNOTATION, SETTINGS_LABEL
 from funcyard_core.resources import APP_LABEL
-from funcyard_operator.api import RETRY_S, SECRETS, Api, ApiError, Json, Kind, key_of
+from funcyard_kube.api import RETRY_S, Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import SECRETS, Json, Kind, key_of
 from funcyard_operator.apps import owner_uid
 from funcyard_operator.changes import changes
 

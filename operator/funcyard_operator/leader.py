@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable
 
 from funcyard_core.resources import LEADER_LABEL
-from funcyard_operator.api import LEASES, PODS, Api, ApiError, Json, now
+from funcyard_kube.api import Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import LEASES, PODS, Json, now
 
 LEASE_NAME = "funcyard-operator"
 # A leader stops acting HOLD_S after it sent its last good renewal, and a standby waits LEASE_S

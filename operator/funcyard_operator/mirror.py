@@ -6,7 +6,9 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from funcyard_operator.api import RETRY_S, Api, ApiError, Json, Kind, key_of, version_of
+from funcyard_kube.api import RETRY_S, Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import Json, Kind, key_of, version_of
 
 _log = logging.getLogger("funcyard.operator")
 

@@ -13,7 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from funcyard_core.service import spawn
-from funcyard_operator.api import RETRY_S, Api, ApiError, Json, Kind, key_of, version_of
+from funcyard_kube.api import RETRY_S, Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import Json, Kind, key_of, version_of
 from funcyard_operator.apps import Entries
 from funcyard_operator.changes import LISTED, LISTING, changes
 

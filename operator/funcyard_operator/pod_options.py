@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from funcyard_controller.driver import Problem
 from funcyard_core.resources import PodOptions
-from funcyard_operator.api import CONFIG_MAPS, SECRETS, Json, Kind
-from funcyard_operator.config import TOKEN_AUDIENCE
+from funcyard_kube.objects import CONFIG_MAPS, SECRETS, Json, Kind
+from funcyard_kube.tokens import TOKEN_AUDIENCE
 
 OUR_PREFIX = "funcyard-"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")

@@ -4,7 +4,7 @@ import re
 
 from funcyard_controller.driver import Instance, Problem
 from funcyard_core.resources import APP_LABEL, PLAN_LABEL, REVISION_LABEL
-from funcyard_operator.api import Json, created_s
+from funcyard_kube.objects import Json, created_s
 from funcyard_operator.pods import APP_DIR, APP_UID_LABEL, PACKAGE_CONTAINER, SHAPE_LABEL
 
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")

@@ -7,8 +7,9 @@ import msgspec
 
 from funcyard_controller.driver import Instance, Shape
 from funcyard_core.resources import APP_LABEL, GROUP, PLAN_LABEL, REVISION_LABEL
-from funcyard_operator.api import MANAGER_LABEL, Json, owned_by
-from funcyard_operator.config import METRICS_PORT, TOKEN_AUDIENCE, Config
+from funcyard_kube.objects import MANAGER_LABEL, Json, owned_by
+from funcyard_kube.tokens import TOKEN_AUDIENCE
+from funcyard_operator.config import METRICS_PORT, Config
 from funcyard_operator.identity import AZURE_AUDIENCE, AzureAccount
 from funcyard_operator.pod_options import check_pod_options
 from funcyard_operator.sizing import Sizes, sizes

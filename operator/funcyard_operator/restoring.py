@@ -14,7 +14,9 @@ from funcyard_controller import stored_revisions
 from funcyard_controller.driver import FunctionApp, Problem
 from funcyard_core import keys
 from funcyard_core.resources import GROUP
-from funcyard_operator.api import APPS, RETRY_S, Api, ApiError, Json
+from funcyard_kube.api import RETRY_S, Api
+from funcyard_kube.errors import ApiError
+from funcyard_kube.objects import APPS, Json
 from funcyard_operator.app_secrets import AppSecrets
 from funcyard_operator.apps import Entries
 

@@ -9,7 +9,7 @@ from kubernetes.utils.quantity import parse_quantity
 from funcyard_controller.driver import Problem
 from funcyard_core.resources import FunctionPlanSpec, InstanceResources
 from funcyard_core.skus import sku_of
-from funcyard_operator.api import Json
+from funcyard_kube.objects import Json
 
 _CONTAINER_REQUESTS = {"cpu": Decimal("0.025"), "memory": Decimal(64 << 20)}
 _DIVISIBLE = ("cpu", "memory", "ephemeral-storage")

@@ -15,8 +15,9 @@ from obstore.exceptions import BaseError as StorageError
 from prometheus_client import Counter, Histogram
 
 from funcyard_core.package import MAX_ZIP_BYTES, BadPackage, check_zip
+from funcyard_kube.errors import ApiError
 from funcyard_packages import ticket
-from funcyard_packages.cluster import Cluster, ClusterUnavailable
+from funcyard_packages.cluster import Cluster
 from funcyard_packages.storage import Address, PackageStorage
 
 logger = logging.getLogger("funcyard.packages")
@@ -38,21 +39,28 @@ DURATION = Histogram(
 
 
 class Server:
+    """Takes uploads from whoever may edit an app, and serves downloads to that app's pods."""
+
     def __init__(
-        self, shelf: PackageStorage, cluster: Cluster, quota_bytes: int, adoption_wait_s: float = 10
+        self,
+        storage: PackageStorage,
+        cluster: Cluster,
+        quota_bytes: int,
+        adoption_wait_s: float = 10,
     ) -> None:
-        self._shelf = shelf
+        self._storage = storage
         self._cluster = cluster
         self._quota_bytes = quota_bytes
         self._adoption_wait_s = adoption_wait_s
-        # Uploads wait on disk. One namespace's slow ones cannot take every turn.
-        self._turns = asyncio.Semaphore(_UPLOADS)
-        self._namespace_turns = WeakValueDictionary[str, asyncio.Semaphore]()
-        self._checking = asyncio.Lock()  # a zip's directory is read into memory
+        # Each upload is spooled to disk, so only a few run at once. The limit for a namespace keeps
+        # its slow uploads from blocking every other namespace's.
+        self._upload_limit = asyncio.Semaphore(_UPLOADS)
+        self._namespace_limits = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._checking = asyncio.Lock()  # one at a time: a zip's directory is read into memory
         self._architectures: tuple[float, list[str]] = (-_ARCHITECTURES_S, [])
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[_observe, _outages])
+        app = web.Application(middlewares=[_record_metrics, _report_outages])
         app.router.add_get("/v1/platform", self._platform, name="platform", allow_head=False)
         app.router.add_get(_PACKAGE, self._download, name="download", allow_head=False)
         app.router.add_post(_PACKAGE, self._reserve, name="reserve")
@@ -60,7 +68,7 @@ class Server:
         return app
 
     async def _platform(self, _: web.Request) -> web.Response:
-        """What to build for. Most users may not list nodes themselves."""
+        """The architectures to build packages for. Most users may not list nodes themselves."""
         if time.monotonic() - self._architectures[0] >= _ARCHITECTURES_S:
             self._architectures = (time.monotonic(), await self._cluster.architectures())
         return web.json_response({"architectures": self._architectures[1]})
@@ -69,7 +77,7 @@ class Server:
         address = Address(**request.match_info)
         await self._admit_host(request, address)
         try:
-            package = await self._shelf.open(address)
+            package = await self._storage.open(address)
         except FileNotFoundError:
             raise web.HTTPNotFound(
                 text=f"The package store has no package {address.digest[:12]} for this app. Run "
@@ -84,7 +92,7 @@ class Server:
                 async with asyncio.timeout(_STALL_S):
                     await response.write(memoryview(chunk))
         except (StorageError, OSError) as error:
-            # It is too late for a status. The host sees a short body, and tries again.
+            # The status has been sent already. The host sees a short body, and tries again.
             logger.warning("A download of %s broke off: %s", address.path(), _brief(error))
             if request.transport:
                 request.transport.abort()
@@ -105,7 +113,7 @@ class Server:
         raise web.HTTPForbidden(text="A pod can read only the packages of its own app.")
 
     async def _admit_publisher(self, request: web.Request) -> tuple[Address, int | None]:
-        """Also reserves the package, and gives its size if it is stored."""
+        """Check the ticket and reserve the package. Returns its size too, if it is stored."""
         address = Address(**request.match_info)
         secret = request.headers.get(ticket.HEADER)
         app = await self._cluster.app(address.namespace, address.app) if secret else None
@@ -115,7 +123,7 @@ class Server:
                 text="The FunctionApp does not announce this upload. If another `funcyard "
                 "publish` of it is running, let that end and try again."
             )
-        return address, await self._shelf.reserve(address, held="held" in request.query)
+        return address, await self._storage.reserve(address, held="held" in request.query)
 
     async def _reserve(self, request: web.Request) -> web.Response:
         _, size = await self._admit_publisher(request)
@@ -130,22 +138,22 @@ class Server:
             raise web.HTTPRequestEntityTooLarge(
                 MAX_ZIP_BYTES, size, text=f"A package may have {MAX_ZIP_BYTES >> 20} MiB at most."
             )
-        turns = self._namespace_turns.setdefault(
+        namespace_limit = self._namespace_limits.setdefault(
             address.namespace, asyncio.Semaphore(_UPLOADS_PER_NAMESPACE)
         )
-        async with turns, self._turns:
+        async with namespace_limit, self._upload_limit:
             await self._make_room(address.namespace, size)
             with tempfile.TemporaryFile() as spool:
                 await self._receive(request, spool, address.digest)
-                await self._shelf.put(address, spool)
+                await self._storage.put(address, spool)
         logger.info("Stored %s (%d bytes)", address.path(), size)
         return web.json_response({"size": size}, status=201)
 
     async def _make_room(self, namespace: str, size: int) -> None:
-        if await self._shelf.bytes_used(namespace) + size <= self._quota_bytes:
+        if await self._storage.bytes_used(namespace) + size <= self._quota_bytes:
             return
-        await self._shelf.collect(self._cluster, time.time(), namespace)
-        if await self._shelf.bytes_used(namespace) + size > self._quota_bytes:
+        await self._storage.collect(self._cluster, time.time(), namespace)
+        if await self._storage.bytes_used(namespace) + size > self._quota_bytes:
             raise web.HTTPInsufficientStorage(
                 text=f"The packages of the namespace {namespace!r} would pass its quota of "
                 f"{self._quota_bytes / 2**30:g} GiB. Replaced ones go an hour after their upload. "
@@ -174,10 +182,10 @@ def _brief(error: Exception) -> str:
 
 
 @web.middleware
-async def _outages(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _report_outages(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except ClusterUnavailable as error:
+    except ApiError as error:
         logger.warning("The API server cannot be asked: %s", error)
         cause = "cannot reach the Kubernetes API server"
     except (StorageError, OSError) as error:
@@ -189,7 +197,7 @@ async def _outages(request: web.Request, handler: Handler) -> web.StreamResponse
 
 
 @web.middleware
-async def _observe(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _record_metrics(request: web.Request, handler: Handler) -> web.StreamResponse:
     operation, status = request.match_info.route.name or "other", 500
     try:
         with DURATION.labels(operation).time():

@@ -1,12 +1,12 @@
-"""Where packages lie, and for how long.
+"""The layout of packages in a volume or bucket, and when they are deleted.
 
     v1/NAMESPACE/APP/DIGEST.zip      the package
     v1/NAMESPACE/APP/DIGEST.recent   empty: `publish` is about to put it in the spec
     v1/NAMESPACE/APP/DIGEST.held     empty: a manifest names it, and GitOps may apply it any day
-    v1/NAMESPACE/APP/seen            empty: the app existed
+    v1/NAMESPACE/APP/seen            empty: a collection found that the app still exists
 
-Only the markers' times matter, so one listing tells all. No two apps share an object: knowing a
-digest gives no access to it.
+The empty objects are markers. Only their modification times matter, so one listing is enough to
+decide what to delete. No two apps share an object, so knowing a digest gives no access.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from typing import IO, TYPE_CHECKING
 
 from obstore.store import LocalStore, from_url
 
-from funcyard_packages.cluster import App, Cluster
+from funcyard_packages.cluster import AppPackages, Cluster
 
 if TYPE_CHECKING:
     from obstore import GetResult
@@ -49,20 +49,23 @@ async def open_storage(url: str) -> "ObjectStore":
     if url.startswith("file://"):
         store = LocalStore.from_url(url, automatic_cleanup=True)
     else:
-        # The default of 30 s covers a whole download, however large. Given as client_options,
-        # this would switch off those in the environment, such as AWS_ALLOW_HTTP.
+        # obstore's timeout, 30 s by default, applies to a whole download. It is raised through the
+        # environment, since client_options would switch off the others there, such as
+        # AWS_ALLOW_HTTP.
         for provider in ("AWS", "AZURE", "GOOGLE"):
             os.environ.setdefault(f"{provider}_TIMEOUT", "15m")
         store = from_url(url, retry_config={"max_retries": 3})
-    # Wrong credentials then fail the installation, and not someone's first publish.
+    # A trial write, so that wrong credentials fail the installation and not the first publish.
     await store.put_async("v1/writable", b"")
     return store
 
 
-def tidy(app: App | None, ages_s: Mapping[str, float], keep_s: float) -> tuple[set[str], set[str]]:
-    """Of one app's objects, by name: those to delete, and the markers to write anew."""
+def plan_collection(
+    app: AppPackages | None, ages_s: Mapping[str, float], keep_s: float
+) -> tuple[set[str], set[str]]:
+    """Given the ages of one app's objects, the names to delete and the markers to write anew."""
     if app is None:
-        # It may be back soon, from Git or a backup.
+        # A deleted app may be back soon, from Git or a backup, so its packages wait for keep_s.
         return (set(ages_s) if min(ages_s.values()) > keep_s else set()), set()
     renew = {_SEEN} | {f"{digest}.held" for digest in app.needs or ()} & ages_s.keys()
     renew = {name for name in renew if ages_s.get(name, DAY_S) >= min(DAY_S, keep_s / 2)}
@@ -77,11 +80,13 @@ def tidy(app: App | None, ages_s: Mapping[str, float], keep_s: float) -> tuple[s
 
 
 class PackageStorage:
+    """The packages in an object store. `keep_s` is how long a held or orphaned package stays."""
+
     def __init__(self, store: "ObjectStore", keep_s: float) -> None:
         self._store = store
         self._keep_s = keep_s
         # A package that is published again must not go between the listing and the deletion.
-        self._tidying = asyncio.Lock()
+        self._collecting = asyncio.Lock()
 
     async def open(self, address: Address) -> "GetResult":
         """Raises FileNotFoundError."""
@@ -89,7 +94,7 @@ class PackageStorage:
 
     async def reserve(self, address: Address, *, held: bool) -> int | None:
         """Protect a package, stored or to come, from collection. Returns its size if stored."""
-        async with self._tidying:
+        async with self._collecting:
             await self._store.put_async(address.path("held" if held else "recent"), b"")
         try:
             return (await self._store.head_async(address.path()))["size"]
@@ -112,13 +117,13 @@ class PackageStorage:
         deleted = 0
         for key in apps:
             folder = f"v1/{key[0]}/{key[1]}"
-            async with self._tidying:
-                # Listed first: what is uploaded after this is not a candidate.
+            async with self._collecting:
+                # List before reading the app, so that a later upload cannot be deleted.
                 times_s = (await self._list(folder))[0].get(key)
                 if not times_s:
                     continue
                 ages_s = {name: now_s - time_s for name, time_s in times_s.items()}
-                delete, renew = tidy(await cluster.app(*key), ages_s, self._keep_s)
+                delete, renew = plan_collection(await cluster.app(*key), ages_s, self._keep_s)
                 for name in renew:
                     await self._store.put_async(f"{folder}/{name}", b"")
                 for name in delete:

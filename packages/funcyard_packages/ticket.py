@@ -1,13 +1,13 @@
 """How an uploader proves that it may edit a FunctionApp, while keeping its credential to itself.
 
-It makes up a secret, writes `proof(secret, digest)` on the FunctionApp, and sends the secret with
-the upload. Those who can only read the app learn nothing that lets them upload.
+The uploader makes up a secret, writes `proof(secret, digest)` on the FunctionApp, and sends the
+secret with the upload. Reading the app reveals nothing that would allow an upload.
 """
 
 import hashlib
 
 ANNOTATION = "funcyard.io/upload"
-# The API server's proxy removes Authorization.
+# Not Authorization, which the API server's proxy removes.
 HEADER = "X-Funcyard-Ticket"
 
 

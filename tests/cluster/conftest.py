@@ -3,9 +3,10 @@
 import contextlib
 
 import pytest
-from kubernetes.aio.config import new_client_from_config
 
-from funcyard_operator.api import Api
+from funcyard_cli.cluster.kubeconfig import endpoint, load_context
+from funcyard_kube.api import Api
+from funcyard_kube.client import Client
 from tests.support.azurite import Azurite
 from tests.support.cluster import Cluster, Namespace
 from tests.support.cluster_load import Queues
@@ -45,8 +46,8 @@ def storage(cluster, tmp_path_factory):
 
 @pytest.fixture
 async def api(cluster):
-    """The operator's own client."""
-    async with await new_client_from_config() as client:
+    """The client of the operator and the package store."""
+    async with Client(endpoint(load_context(None, None, None))) as client:
         yield Api(client)
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from funcyard_controller.driver import Caller
-from funcyard_operator.api import SERVICE_ACCOUNTS
+from funcyard_kube.objects import SERVICE_ACCOUNTS
 from funcyard_operator.config import Config
 from funcyard_operator.identity import Identities
 from tests.support.cluster import wait

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from funcyard_operator.api import CONFIG_MAPS, MAX_PAGE_BYTES
+from funcyard_kube.api import MAX_PAGE_BYTES
+from funcyard_kube.objects import CONFIG_MAPS
 from funcyard_operator.named import NamedObjects
 from tests.support.cluster import name_of, wait
 from tests.support.local import resource

@@ -4,8 +4,9 @@ import pytest
 
 from funcyard_controller.driver import Caller
 from funcyard_core.errors import SourceUnavailable
+from funcyard_kube.tokens import owner_from_review
 from funcyard_operator.addresses import check_address
-from funcyard_operator.identity import caller_from_review
+from funcyard_operator.identity import caller_of
 
 FORBIDDEN = """
     127.0.0.1 127.8.8.8 ::1 0.0.0.0 0.1.2.3 :: 169.254.169.254 169.254.170.23 fe80::1 fe80::1%eth0
@@ -49,4 +50,5 @@ CALLERS = {
 
 @pytest.mark.parametrize("status, caller", CALLERS.values(), ids=list(CALLERS))
 def test_callers(status, caller):
-    assert caller_from_review(status, "funcyard", {"shop/orders-1": "uid-1"}.get) == caller
+    owner = owner_from_review(status)
+    assert caller_of(owner, "funcyard", {"shop/orders-1": "uid-1"}.get) == caller

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from funcyard_operator.api import PODS
+from funcyard_kube.objects import PODS
 from funcyard_operator.mirror import Mirror
 
 

@@ -11,10 +11,11 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from funcyard_core.package import MAX_ZIP_BYTES
+from funcyard_kube.errors import Unreachable
 from funcyard_packages import ticket
-from funcyard_packages.cluster import App, ClusterUnavailable, Pod, app_from
+from funcyard_packages.cluster import AppPackages, Pod, packages_of
 from funcyard_packages.server import Server
-from funcyard_packages.storage import DAY_S, RECENT_S, PackageStorage, open_storage, tidy
+from funcyard_packages.storage import DAY_S, RECENT_S, PackageStorage, open_storage, plan_collection
 
 KEEP_S = 14 * DAY_S
 
@@ -29,7 +30,7 @@ class Facts:
 
     async def identify(self, token):
         if self.down:
-            raise ClusterUnavailable("it is away")
+            raise Unreachable("it is away")
         return Pod(*token.split("/"), "uid") if token in self.labels else None
 
     async def app_of(self, pod):
@@ -40,12 +41,12 @@ class Facts:
 
 
 class Store:
-    def __init__(self, client, facts, shelf):
-        self.client, self.facts, self.shelf = client, facts, shelf
+    def __init__(self, client, facts, storage):
+        self.client, self.facts, self.storage = client, facts, storage
 
     async def send(self, app, content, *, digest=None, secret="secret", method="PUT", **request):
         digest = digest or sha256(content)
-        self.facts.apps[app] = App(ticket.proof("secret", digest))
+        self.facts.apps[app] = AppPackages(ticket.proof("secret", digest))
         headers = {ticket.HEADER: secret} | request.pop("headers", {})
         return await self.client.request(
             method, f"/v1/{app}/{digest}.zip", data=io.BytesIO(content), headers=headers, **request
@@ -94,10 +95,10 @@ def url(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 async def store(url):
-    facts, shelf = Facts(), PackageStorage(await open_storage(url), KEEP_S)
-    server = Server(shelf, facts, quota_bytes=15 << 20, adoption_wait_s=1)
+    facts, storage = Facts(), PackageStorage(await open_storage(url), KEEP_S)
+    server = Server(storage, facts, quota_bytes=15 << 20, adoption_wait_s=1)
     async with TestClient(TestServer(server.application())) as client:
-        yield Store(client, facts, shelf)
+        yield Store(client, facts, storage)
 
 
 @pytest.mark.parametrize("url", ["volume", "azure"], indirect=True)
@@ -111,8 +112,8 @@ async def test_a_package_is_stored_served_and_collected(store):
     reserved = await store.send("a/x", b"", digest=sha256(package), method="POST")
     assert await reserved.json() == {"size": len(package)}
 
-    assert await store.shelf.collect(store.facts, time.time()) == (0, len(package))
-    assert (await store.shelf.collect(store.facts, time.time() + 2 * RECENT_S))[0] == 1
+    assert await store.storage.collect(store.facts, time.time()) == (0, len(package))
+    assert (await store.storage.collect(store.facts, time.time() + 2 * RECENT_S))[0] == 1
     assert not await store.has("a/x", package)
 
 
@@ -126,7 +127,7 @@ async def test_an_upload_must_be_announced_on_that_app(store):
             f"/v1/{path}.zip", data=package, headers={ticket.HEADER: "secret"}
         )
         assert response.status == 403
-    assert await store.shelf.bytes_used("") == 0
+    assert await store.storage.bytes_used("") == 0
 
 
 def zip_that_claims(size, count):
@@ -151,7 +152,7 @@ async def test_a_bad_zip_is_refused_and_not_kept(store, content, digest, cause):
     response = await store.send("a/x", content, digest=digest)
     assert response.status == 400
     assert cause in await response.text()
-    assert await store.shelf.bytes_used("a") == 0
+    assert await store.storage.bytes_used("a") == 0
 
 
 async def test_an_oversized_upload_is_refused_before_its_body(store):
@@ -198,7 +199,7 @@ async def test_a_pod_reads_only_its_own_apps_packages(store):
         "a/gone": 403,
         "unknown": 401,
     }
-    # Naming the digest in one's own spec leads to one's own shelf.
+    # Naming the digest in one's own spec leads to one's own app's folder.
     assert (await store.fetch("b/x", package, "b/same-name")).status == 404
 
 
@@ -221,20 +222,20 @@ async def test_a_cluster_outage_is_worth_a_retry(store):
 async def test_a_package_for_gitops_outlasts_the_wait_for_its_app(store):
     package = zip_of()
     await store.send("a/x", package, params={"held": "true"})
-    for apps in ({}, {"a/x": App()}):
+    for apps in ({}, {"a/x": AppPackages()}):
         store.facts.apps = apps
-        await store.shelf.collect(store.facts, time.time() + KEEP_S - DAY_S)
+        await store.storage.collect(store.facts, time.time() + KEEP_S - DAY_S)
         assert await store.has("a/x", package)
-    await store.shelf.collect(store.facts, time.time() + KEEP_S + DAY_S)
+    await store.storage.collect(store.facts, time.time() + KEEP_S + DAY_S)
     assert not await store.has("a/x", package)
 
 
 OLD = KEEP_S + 1
-NEEDS_A = App(needs=frozenset("a"))
+NEEDS_A = AppPackages(needs=frozenset("a"))
 TIDYING = {  # the app, ages, deleted, renewed
     "what is needed stays": (NEEDS_A, {"a.zip": OLD, "b.zip": OLD}, {"b.zip"}, {"seen"}),
     "publishing again protects": (NEEDS_A, {"b.zip": OLD, "b.recent": 5, "seen": 5}, set(), set()),
-    "a lagging status decides nothing": (App(needs=None), {"b.zip": OLD}, set(), {"seen"}),
+    "a lagging status decides nothing": (AppPackages(needs=None), {"b.zip": OLD}, set(), {"seen"}),
     "git revert finds what ran lately": (
         NEEDS_A,
         {"a.zip": OLD, "a.held": OLD, "seen": 5},
@@ -248,7 +249,7 @@ TIDYING = {  # the app, ages, deleted, renewed
 
 @pytest.mark.parametrize("app, ages_s, deleted, renewed", TIDYING.values(), ids=list(TIDYING))
 def test_what_is_collected(app, ages_s, deleted, renewed):
-    assert tidy(app, ages_s, KEEP_S) == (deleted, renewed)
+    assert plan_collection(app, ages_s, KEEP_S) == (deleted, renewed)
 
 
 def test_an_app_needs_its_spec_and_its_revisions():
@@ -257,5 +258,5 @@ def test_an_app_needs_its_spec_and_its_revisions():
         "spec": {"package": {"stored": "AB"}},
         "status": {"observedGeneration": 2, "storedPackages": ["cd"]},
     }
-    assert app_from(resource).needs == {"ab", "cd"}
-    assert app_from(resource | {"metadata": {"generation": 3}}).needs is None
+    assert packages_of(resource).needs == {"ab", "cd"}
+    assert packages_of(resource | {"metadata": {"generation": 3}}).needs is None

@@ -1,33 +1,32 @@
 """Talking to the Kubernetes API server, and through it to funcyard's own Services."""
 
-import asyncio
 import json
 import re
-import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
-from yarl import URL
 
-from funcyard_cli.cluster.kubeconfig import Context, load_context, log_in
+from funcyard_cli.cluster.kubeconfig import Context, endpoint, load_context
 from funcyard_cli.errors import CommandError
+from funcyard_core.labels import API_VERSION
+from funcyard_kube import errors
+from funcyard_kube.client import Client, check, encode_body, retry_when_busy
 
-# A ClusterRole that lets everyone read itself. Unlike a ConfigMap found by name, no tenant can
-# make one, and reading it takes no right beyond what the chart grants.
+# The chart describes the installation in an annotation on this ClusterRole, whose only rule lets
+# everyone read it. A ConfigMap found by name would not do, since a tenant could make one.
 _INSTALLATION = "/apis/rbac.authorization.k8s.io/v1/clusterroles/funcyard-installation"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=15)
 STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)
-_ATTEMPTS = 5
 
 Object = dict[str, Any]
 
 
 class ApiError(CommandError):
-    """The API server, or a Service behind it, refused."""
+    """A refusal by the API server, or by a Service behind it."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -35,7 +34,7 @@ class ApiError(CommandError):
 
 
 class Unreachable(CommandError):
-    """No answer came, or only part of one."""
+    """A request that got no answer, or only part of one."""
 
 
 @dataclass(frozen=True)
@@ -55,16 +54,17 @@ def checked_name(name: str) -> str:
 
 
 class Cluster:
-    def __init__(self, context: Context, session: aiohttp.ClientSession) -> None:
+    """The cluster and namespace that a command works on. Every failure is a CommandError."""
+
+    def __init__(self, context: Context, client: Client) -> None:
         self.context = context
         self.namespace = checked_name(context.namespace)
-        self._session = session
-        self._credential = log_in(context)
+        self._client = client
         self._installation: Installation | None = None
 
     def path(self, plural: str, name: str | None = None, *, all_namespaces: bool = False) -> str:
-        """Of funcyard's own or core resources, in the chosen namespace."""
-        root = "/apis/funcyard.io/v1alpha1" if plural.startswith("function") else "/api/v1"
+        """The API path of one of funcyard's resources or a core one, in the chosen namespace."""
+        root = f"/apis/{API_VERSION}" if plural.startswith("function") else "/api/v1"
         scope = "" if all_namespaces else f"/namespaces/{self.namespace}"
         return f"{root}{scope}/{plural}" + ("" if name is None else f"/{checked_name(name)}")
 
@@ -80,14 +80,9 @@ class Cluster:
         timeout: aiohttp.ClientTimeout = STREAM_TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One request, whatever its status. `path` is already percent-encoded."""
-        with self._reaching():
-            async with self._session.request(
-                method,
-                self._url(path, params),
-                data=data,
-                allow_redirects=False,
-                timeout=timeout,
-                **self._connection(headers),
+        with self._as_command_errors():
+            async with self._client.open(
+                method, path, params=params, headers=headers, data=data, timeout=timeout
             ) as response:
                 yield response
 
@@ -95,59 +90,14 @@ class Cluster:
     async def websocket(
         self, path: str, protocol: str, **params: str
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        url = self._url(path, params)
-        with self._reaching():
-            try:
-                async with self._session.ws_connect(
-                    url, protocols=[protocol], max_msg_size=0, **self._connection(None)
-                ) as socket:
-                    yield socket
-            except aiohttp.WSServerHandshakeError as error:
-                refusal = f"The cluster answered {error.status} to {path}."
-                raise ApiError(error.status, refusal) from None
-
-    def _url(self, path: str, params: Mapping[str, str] | None) -> URL:
-        url = URL(self.context.server + path, encoded=True)
-        return url.extend_query(params) if params else url
-
-    def _connection(self, headers: Mapping[str, str] | None) -> dict[str, Any]:
-        if time.time() > self._credential.expires_s - 10:
-            self._credential = log_in(self.context)
-        return {
-            "headers": [*(headers or {}).items(), *self._credential.headers],
-            "ssl": self._credential.tls,
-            "server_hostname": self.context.cluster.get("tls-server-name"),
-            "proxy": self.context.cluster.get("proxy-url"),
-        }
-
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except (aiohttp.ClientError, TimeoutError) as error:
-            # A response error's own text has the whole URL, whose query may hold a key.
-            cause = getattr(error, "message", None) or str(error) or "it did not answer in time"
-            raise Unreachable(
-                f"The cluster at {self.context.server} (context {self.context.name!r}) cannot be "
-                f"reached: {cause}. Check the network and `kubectl cluster-info`."
-            ) from None
+        with self._as_command_errors():
+            async with self._client.websocket(path, protocol, params) as socket:
+                yield socket
 
     async def check(self, response: aiohttp.ClientResponse) -> None:
         """Raises ApiError, with the server's own words, unless the request succeeded."""
-        if response.status < 300:
-            return
-        message = (await response.content.read(1 << 16)).decode(errors="replace").strip()
-        if response.content_type == "application/json":
-            try:
-                message = str(json.loads(message)["message"])
-            except (ValueError, KeyError, TypeError):
-                message = ""
-        if response.status == 401:
-            message = (
-                f"The cluster refused the credential of the context {self.context.name!r}. "
-                "Log in again."
-            )
-        raise ApiError(response.status, message or f"The cluster answered {response.status}.")
+        with self._as_command_errors():
+            await check(response)
 
     async def call(
         self,
@@ -156,22 +106,39 @@ class Cluster:
         body: object = None,
         *,
         params: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
     ) -> Object:
-        """JSON in and out. PATCH is a merge patch."""
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Content-Type": kind, **(headers or {})}
-        data = None if body is None else json.dumps(body).encode()
-        attempts = _ATTEMPTS
-        while True:
-            async with self.open(
+        """JSON in and out. A PATCH is a JSON patch if `body` is a list, else a merge patch."""
+        content_type, data = encode_body(method, body)
+        headers = {"Content-Type": content_type}
+
+        async def attempt() -> Object:
+            async with self._client.open(
                 method, path, params=params, headers=headers, data=data, timeout=_CALL_TIMEOUT
             ) as response:
-                # A busy API server sheds requests before it acts on them.
-                if response.status != 429 or not (attempts := attempts - 1):
-                    await self.check(response)
-                    return dict(await response.json())
-            await asyncio.sleep(1)
+                await check(response)
+                return dict(await response.json())
+
+        with self._as_command_errors():
+            return await retry_when_busy(attempt)
+
+    @contextmanager
+    def _as_command_errors(self) -> Iterator[None]:
+        """Adds the context's name, and the remedy, to the client's errors."""
+        name = self.context.name
+        try:
+            yield
+        except errors.Unreachable as error:
+            raise Unreachable(
+                f"The cluster at {self.context.server} (context {name!r}) cannot be "
+                f"reached: {error.cause}. Check the network and `kubectl cluster-info`."
+            ) from None
+        except errors.ApiError as error:
+            message = str(error)
+            if error.status == 401:
+                message = (
+                    f"The cluster refused the credential of the context {name!r}. Log in again."
+                )
+            raise ApiError(error.status, message) from None
 
     async def get(self, path: str, **params: str) -> Object:
         return await self.call("GET", path, params=params)
@@ -226,11 +193,5 @@ async def connect(
     namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None
 ) -> AsyncIterator[Cluster]:
     chosen = load_context(kubeconfig, context, namespace)
-    # With no limit, since `logs` holds a connection for each container.
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": "funcyard"},
-        trust_env=True,
-    ) as session:
-        yield Cluster(chosen, session)
+    async with Client(endpoint(chosen)) as client:
+        yield Cluster(chosen, client)

@@ -21,10 +21,16 @@ from typing import Any
 import yaml
 
 from funcyard_cli.errors import CommandError
+from funcyard_kube.endpoint import (
+    REREAD_TOKEN_S,
+    SERVICE_ACCOUNT,
+    Credential,
+    Endpoint,
+    in_cluster_url,
+    tls_context,
+)
 
-_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_REREAD_S = 60
 
 Entry = dict[str, Any]
 
@@ -43,13 +49,6 @@ class Context:
         return server if "://" in server else f"https://{server}"
 
 
-@dataclass(frozen=True)
-class Credential:
-    headers: list[tuple[str, str]]
-    tls: ssl.SSLContext
-    expires_s: float
-
-
 def load_context(kubeconfig: str | None, name: str | None, namespace: str | None) -> Context:
     if kubeconfig and not Path(kubeconfig).exists():
         raise CommandError(f"The kubeconfig {kubeconfig} does not exist.")
@@ -57,7 +56,7 @@ def load_context(kubeconfig: str | None, name: str | None, namespace: str | None
     paths = [Path(part).expanduser() for part in files.split(os.pathsep) if part]
     current, entries = _merge([path for path in paths if path.exists()])
     name = name or current
-    if not name and "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_ACCOUNT.is_dir():
+    if not name and "KUBERNETES_SERVICE_HOST" in os.environ and SERVICE_ACCOUNT.is_dir():
         return _own_pod(namespace)
     known = ", ".join(sorted(entries["context"]))
     if not known:
@@ -105,17 +104,23 @@ def _anchored(entry: Entry, folder: Path) -> Entry:
 
 
 def _own_pod(namespace: str | None) -> Context:
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
-    cluster = {
-        "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        "certificate-authority": str(_SERVICE_ACCOUNT / "ca.crt"),
-    }
-    namespace = namespace or (_SERVICE_ACCOUNT / "namespace").read_text()
-    return Context("in-cluster", namespace, cluster, {"tokenFile": str(_SERVICE_ACCOUNT / "token")})
+    cluster = {"server": in_cluster_url(), "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")}
+    namespace = namespace or (SERVICE_ACCOUNT / "namespace").read_text()
+    return Context("in-cluster", namespace, cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")})
+
+
+def endpoint(context: Context) -> Endpoint:
+    return Endpoint(
+        context.server,
+        lambda: log_in(context),
+        tls_server_name=context.cluster.get("tls-server-name"),
+        proxy_url=context.cluster.get("proxy-url"),
+        proxy_from_environment=True,
+    )
 
 
 def log_in(context: Context) -> Credential:
-    """May run a plugin, which may talk to the user."""
+    """The context's credential. Getting it may run an exec plugin, which may prompt the user."""
     try:
         return _credential(context)
     except (OSError, ValueError) as error:
@@ -129,9 +134,9 @@ def _credential(context: Context) -> Credential:
     token = user.get("token")
     certificate, key = _content(user, "client-certificate"), _content(user, "client-key")
     if user.get("tokenFile"):
-        token, expires_s = Path(user["tokenFile"]).read_text().strip(), time.time() + _REREAD_S
+        token, expires_s = Path(user["tokenFile"]).read_text().strip(), time.time() + REREAD_TOKEN_S
     elif user.get("auth-provider"):
-        token, expires_s = _provider_token(context), time.time() + _REREAD_S
+        token, expires_s = _provider_token(context), time.time() + REREAD_TOKEN_S
     elif user.get("exec") and not token and not certificate:
         status = _run_plugin(context)
         token = status.get("token")
@@ -154,11 +159,7 @@ def _content(entry: Entry, name: str) -> bytes:
 
 
 def _tls(cluster: Entry, certificate: bytes, key: bytes) -> ssl.SSLContext:
-    authority = _content(cluster, "certificate-authority").decode()
-    tls = ssl.create_default_context(cadata=authority or None)
-    # Python 3.13 asks for extensions that many clusters' authorities lack and kubectl ignores.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    tls = tls_context(_content(cluster, "certificate-authority").decode())
     if cluster.get("insecure-skip-tls-verify"):
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     if certificate:
@@ -179,7 +180,7 @@ def _run_plugin(context: Context) -> Entry:
     request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
     variables = {item["name"]: str(item["value"]) for item in plugin.get("env") or []}
     try:
-        # Its standard error stays ours: a login prompt appears there.
+        # The plugin shares our standard error, where its login prompt appears.
         result = subprocess.run(
             [command, *map(str, plugin.get("args") or [])],
             env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},

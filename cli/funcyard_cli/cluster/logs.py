@@ -16,8 +16,8 @@ from funcyard_cli.cluster.client import ApiError, Cluster, Object, Unreachable
 from funcyard_cli.cluster.progress import say
 from funcyard_cli.options import Format
 from funcyard_cli.output import warning
+from funcyard_core.labels import APP_LABEL
 
-_APP_LABEL = "funcyard.io/app"
 _RETRY_S = 0.5
 _WATCH_S = 120
 _READERS = 16
@@ -105,7 +105,7 @@ class Logs:
         self._app = app
         self._selection = selection
         self._output = output
-        self._pods = {"labelSelector": f"{_APP_LABEL}={app}"}
+        self._pods = {"labelSelector": f"{APP_LABEL}={app}"}
         if selection.instance:
             self._pods["fieldSelector"] = f"metadata.name={selection.instance}"
 

@@ -65,13 +65,12 @@ async def _announced(cluster: Cluster, name: str, digest: str) -> AsyncIterator[
     try:
         yield secret
     finally:
-        # Only our own, as another publish may have begun. One that is left behind does no harm.
+        # Remove the annotation only if it is still ours, since another publish may have begun. An
+        # annotation that is left behind does no harm.
         pointer = "/metadata/annotations/" + ticket.ANNOTATION.replace("/", "~1")
         steps = [{"op": "test", "path": pointer, "value": proof}, {"op": "remove", "path": pointer}]
         with suppress(CommandError):
-            await cluster.call(
-                "PATCH", path, steps, headers={"Content-Type": "application/json-patch+json"}
-            )
+            await cluster.call("PATCH", path, steps)
 
 
 async def _chunks(path: Path, advance: Callable[[int], None]) -> AsyncIterator[bytes]:
