@@ -15,12 +15,12 @@ from funcyard_core.server_header import hide_server_software
 from funcyard_core.tracing import start_tracing
 from funcyard_core.wire.link import MAX_HEADER_BYTES
 from funcyard_frontend.bodies import CLIENT_TIMEOUT_S, READ_AHEAD_BYTES
-from funcyard_frontend.connections import Server
 from funcyard_frontend.headers import RequestHeaders
 from funcyard_frontend.link import RESPONSE_TIMEOUT_S
 from funcyard_frontend.metrics import FrontEndMetrics
 from funcyard_frontend.proxy import Proxy
 from funcyard_frontend.routing import Routing
+from funcyard_frontend.server import Server
 
 log = logging.getLogger("funcyard.frontend")
 
@@ -28,7 +28,8 @@ log = logging.getLogger("funcyard.frontend")
 _KEEP_ALIVE_S = 75
 _BACKLOG = 4096
 # libuv accepts one connection a turn from each descriptor, and a busy FrontEnd's turns are long.
-_ACCEPTS_A_TURN = 8
+# So each listening socket gets this many.
+_DESCRIPTORS = 8
 
 
 def _listening_sockets(address: str) -> list[socket.socket]:
@@ -65,14 +66,16 @@ async def serve(proxy: Proxy, sockets: list[socket.socket]) -> web.ServerRunner:
     runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     for listener in sockets:
-        for copy in (listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))):
+        for copy in (listener, *(listener.dup() for _ in range(_DESCRIPTORS - 1))):
             await web.SockSite(runner, copy, backlog=_BACKLOG).start()
     return runner
 
 
 async def _drain(proxy: Proxy, runner: web.ServerRunner, delay_s: float) -> None:
     proxy.closing = True
-    await asyncio.sleep(delay_s)  # connections keep coming until every node has heard
+    await asyncio.sleep(
+        delay_s
+    )  # connections keep coming until every node knows that this pod is leaving
     for site in runner.sites:
         await site.stop()
     # aiohttp's own shutdown stops reading at once, which would break uploads.

@@ -36,7 +36,7 @@ by_load = attrgetter("load")
 class Balancer:
     def __init__(self) -> None:
         self.link: Link | None = None
-        """That of the latest batch."""
+        """The link that was given the latest batch."""
         self.full_load = 0.0
         """The load on `link` at which the batch ends."""
         # The time that an instance needs for each request: its busy time over its answers.

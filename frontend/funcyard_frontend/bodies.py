@@ -16,13 +16,13 @@ from funcyard_core.wire.stream import (
     Credit,
     End,
 )
-from funcyard_frontend.headers import response_headers
 from funcyard_frontend.link import RESPONSE_TIMEOUT_S, Download, Link, no_response
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
-from funcyard_frontend.responses import BODILESS, StreamResponse
+from funcyard_frontend.responses import BODILESS, headers_for_aiohttp
 
 CLIENT_TIMEOUT_S = 60
-# Of a body that nobody takes yet: aiohttp stops at half of this, after a read as large again.
+# The most that is buffered of a body which nobody takes yet. aiohttp pauses at half of this, but
+# its last read may be as large again.
 READ_AHEAD_BYTES = 512 << 10
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # linger, for no time
 _BROKEN_BODY = (web.RequestPayloadError, HttpProcessingError)
@@ -58,7 +58,7 @@ async def read_start(request: web.BaseRequest, limit: int) -> tuple[bytes, bool]
 
 
 class Upload:
-    """Sends the rest of a body from the callbacks that read it. It runs beside the response."""
+    """Sends the rest of a request's body from the callbacks that read it, beside the response."""
 
     def __init__(
         self, content: StreamReader, link: Link, request_id: int, sent: int, limit: int
@@ -126,7 +126,7 @@ async def download(
     request: web.BaseRequest, link: Link, head: wire.Response, first: bytes, rest: Download
 ) -> web.StreamResponse:
     """Write a response as it arrives."""
-    response = StreamResponse(status=head.status, headers=response_headers(head.headers))
+    response = web.StreamResponse(status=head.status, headers=headers_for_aiohttp(head.headers))
     response.content_length = length = declared_length(head)
     bodiless = request.method == "HEAD" or head.status in BODILESS
     whole = bodiless
@@ -138,7 +138,7 @@ async def download(
     except ConnectionError:
         pass
     finally:
-        link.fail(head.id, client_gone())  # nothing is left to give up on if it ended
+        link.fail(head.id, client_gone())  # this does nothing if the response has ended
         if not whole:
             _break_connection(request)
     return response

@@ -11,9 +11,9 @@ from aiohttp.http import RawRequestMessage
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import link as wire
 from funcyard_core.wire.control import LATENCY_BUCKETS_S
-from funcyard_frontend.app import MAX_APP_REQUESTS, App
 from funcyard_frontend.link import Link, Outcome
 from funcyard_frontend.refusal import Refusal, client_gone
+from funcyard_frontend.routed_app import MAX_APP_REQUESTS, RoutedApp
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -24,13 +24,13 @@ class Exchange:
     body = b""
     link: Link | None = None
     turn: asyncio.Future[Link] | None = None
-    """While it is held."""
+    """Set while the request is held. It resolves to the link that the request may take."""
     outcome: Outcome = None
     traced: "tuple[Tracing, Span] | None" = None
     notify: Callable[["Exchange"], None]
     """Called once `outcome` is set."""
 
-    def __init__(self, app: App, request: wire.Request) -> None:
+    def __init__(self, app: RoutedApp, request: wire.Request) -> None:
         self.app = app
         self.request = request
         self.began_s = perf_counter()
@@ -52,7 +52,7 @@ class Exchange:
         return len("".join(headers)) + len("".join(headers.values()))
 
     def send(self, link: Link) -> None:
-        """The link is one that the app has counted this request on."""
+        """Send the request on a link from `RoutedApp.take` or `hold`, which have counted it."""
         self.link, self.sent_s = link, perf_counter()
         try:
             link.start(self.request, self.body, self._answered)

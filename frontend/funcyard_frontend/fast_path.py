@@ -1,44 +1,44 @@
-"""The short way for a small request that has arrived whole.
+"""The fast path, for a small request that has arrived whole.
 
-aiohttp parses it, but would then spend twice as long on a task, a request and a response object.
-Here it is sent on, and answered, from the callbacks that read it and its answer, while aiohttp's
-own task sleeps, or has yet to be made. The request stays at the front of that task's queue, so
-anything unusual (no instance, a refusal, a streamed answer) just wakes the task, and `Proxy.handle`
-takes it from there.
+aiohttp parses the request, but would then spend twice as long on a task, a request object and a
+response object. Here the callback that reads the request sends it on, and the callback that reads
+the host's answer writes the response. Meanwhile aiohttp's own task sleeps, or has yet to be made.
+
+The request stays at the front of that task's queue. So for anything unusual (no instance, a
+refusal, a streamed answer) it is enough to wake the task, and `Proxy.handle` carries on from there.
+
+Only this module uses aiohttp's private members. `server` imports it only on a tested version.
 """
 
 import time
-from typing import Any, Protocol
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+from typing import Any
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.http import RawRequestMessage
+from aiohttp.http_writer import _serialize_headers
 
+from funcyard_core.server_header import SERVER
 from funcyard_core.wire.stream import FIRST_PART_BYTES
-from funcyard_frontend.bodies import Upload
+from funcyard_frontend.connection import ClientConnection, peer_of
 from funcyard_frontend.exchange import Exchange
+from funcyard_frontend.headers import response_headers
+from funcyard_frontend.proxy import Proxy
 from funcyard_frontend.refusal import Refusal, client_gone, too_large
-from funcyard_frontend.responses import BODILESS, start_of_head
+from funcyard_frontend.responses import BODILESS
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_parse = web.RequestHandler.data_received
 
 
-class Opener(Protocol):
-    closing: bool
+class FastConnection(ClientConnection):
+    _in_flight = False  # whether `exchange` has been sent to a host, and awaits its answer
 
-    def open(self, head: RawRequestMessage, peer: str) -> Exchange | None: ...
-
-
-class ExpressConnection(web.RequestHandler):
-    proxy: Opener
-    peer = ""
-    head: RawRequestMessage | None = None
-    """Of the latest request to have begun."""
-    exchange: Exchange | None = None
-    """Under way here, or waiting for `Proxy.handle` to take it."""
-    relayed: Exchange | None = None
-    """Taken by `Proxy.handle`."""
-    upload: Upload | None = None
-    ahead = 0
-    """Bytes read of requests that have not begun."""
-    _in_flight = False
+    def __init__(self, proxy: Proxy, server: web.Server, **options: Any) -> None:
+        super().__init__(server, **options)
+        self.proxy = proxy
 
     def connection_made(self, transport: Any) -> None:
         """Unlike aiohttp's, this starts no task, and leaves socket options to the listener."""
@@ -49,36 +49,42 @@ class ExpressConnection(web.RequestHandler):
         self._keepalive_handle = self._loop.call_later(
             self._keepalive_timeout, self._process_keepalive
         )
-        self.peer = (transport.get_extra_info("peername") or [""])[0]
+        self.peer = peer_of(transport)
 
     def connection_lost(self, exc: BaseException | None) -> None:
+        self.task = self._task_handler
         super().connection_lost(exc)
-        if self.upload is not None:
-            self.upload.send()  # which finds the body broken off
         if not self._in_flight:
             self._abandon()
-        if (exchange := self.exchange or self.relayed) is not None:
-            exchange.hang_up()
+        if self.exchange is not None:
+            self.exchange.hang_up()
 
-    def data_received(self, data: bytes) -> None:
+    def free_queued_requests(self) -> None:
+        self._messages.clear()
+
+    def has_more_requests(self, request_bytes: int) -> bool:
+        return bool(self._messages)
+
+    def parse(self, data: bytes) -> None:
         waiter, self._waiter = self._waiter, None  # or aiohttp would wake its task
-        super().data_received(data)
+        _parse(self, data)
         self._waiter = waiter
         if self.upload is not None:
             self.upload.send()
         elif self._messages and self.exchange is None and self._is_asleep():
-            self._begin()
+            self._send_on()
 
     def resume_reading(self, resume_parser: bool = True) -> None:
         if self._reading_paused:  # aiohttp runs its parser at every read of a body, paused or not
             super().resume_reading(resume_parser)
 
     def _is_asleep(self) -> bool:
+        """Whether aiohttp's task waits for a request, or is not made yet."""
         if self._task_handler is None:
             return self.transport is not None and not self.transport.is_closing()
         return self._waiter is not None and not self._waiter.done()
 
-    def _begin(self) -> None:
+    def _send_on(self) -> None:
         head, payload = self._messages[0]
         if not (
             isinstance(head, RawRequestMessage)
@@ -117,7 +123,7 @@ class ExpressConnection(web.RequestHandler):
             return
         response, body, rest = outcome
         status = response.status
-        if rest or not (start := start_of_head(status, tuple(response.headers), int(time.time()))):
+        if rest or not (start := _start_of_head(status, tuple(response.headers), int(time.time()))):
             self._wake()
             return
         if last := self._messages[0][0].should_close:  # type: ignore[union-attr]
@@ -141,6 +147,7 @@ class ExpressConnection(web.RequestHandler):
             self.ahead = 0
 
     def _wake(self) -> None:
+        """Leave the first request in the queue to aiohttp's task."""
         if self._is_asleep():
             if self._waiter is None:
                 self._task_handler = self._loop.create_task(self.start())
@@ -148,6 +155,7 @@ class ExpressConnection(web.RequestHandler):
                 self._waiter.set_result(None)
 
     def _abandon(self) -> None:
+        """End the request of a client that has left."""
         if (exchange := self.exchange) is not None:
             self.exchange = None
             self.force_close()
@@ -165,3 +173,20 @@ class ExpressConnection(web.RequestHandler):
 
     def _keep_alive_from_now(self) -> None:
         self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
+
+
+@lru_cache(maxsize=128)
+def _start_of_head(status: int, fields: tuple[tuple[str, str], ...], time_s: int) -> bytes:
+    """The status line and all headers but the framing. Empty if a header has a line break."""
+    headers = response_headers(fields)
+    headers.setdefault(hdrs.SERVER, SERVER)
+    headers.setdefault(hdrs.DATE, _date(time_s))
+    try:
+        return _serialize_headers(f"HTTP/1.1 {status} {_PHRASES.get(status, '')}", headers)[:-2]
+    except ValueError:
+        return b""
+
+
+@lru_cache(maxsize=1)
+def _date(time_s: int) -> str:
+    return formatdate(time_s, usegmt=True)

@@ -53,7 +53,7 @@ class RequestHeaders:
         self._networks = [ipaddress.ip_network(cidr, strict=False) for cidr in trusted_proxies]
         self._trust_identity = trust_identity
         self._is_trusted = lru_cache(4096)(self._in_networks)
-        # Names that need no thought, by their spelling on the wire: nearly all of any request's.
+        # A cache of header names that need no filtering: from their spelling to lower case.
         self._plain: dict[str, str] = {}
 
     def read(self, raw: CIMultiDictProxy[str], peer: str) -> tuple[dict[str, str], str, str]:
@@ -97,7 +97,7 @@ class RequestHeaders:
         return headers
 
     def _client(self, forwarded_for: str, peer: str) -> str:
-        """The nearest hop that is no proxy of ours: whatever lies beyond it, it could have made."""
+        """The nearest hop that is not a trusted proxy. It could have forged any hop before it."""
         for hop in reversed(forwarded_for.rsplit(",", 16)):
             if not (hop := hop.strip()[:64]):
                 break
@@ -119,7 +119,7 @@ def _last(values: str) -> str:
 
 
 def response_headers(fields: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
-    """A function's, less the framing: the connection may carry another app's response next."""
+    """A function's headers, less the framing: another app's response may follow on the socket."""
     headers = CIMultiDict(fields)
     for name in _RESPONSE_FRAMING:
         if name in headers:

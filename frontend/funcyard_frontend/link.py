@@ -35,7 +35,7 @@ class Uploader(Protocol):
     def every_second(self) -> None: ...
 
 
-# A response, a failure or, with None, that the request never started.
+# How a host answered: a response, a failure, or None if it never started the request.
 Outcome = tuple[wire.Response, bytes, Download | None] | Refusal | None
 Answer = Callable[[Outcome], None]
 
@@ -80,7 +80,10 @@ class Link:
             self._pending[request.id] = answer
 
     def longest_call_s(self, now_s: float) -> float:
-        """How long some call has run, at least. The more often it is asked, the more it knows."""
+        """A lower bound on the age of the oldest call.
+
+        Calls have no timestamps, so this counts from the first time that it saw that call.
+        """
         oldest = min(next(iter(calls), math.inf) for calls in (self._pending, self._downloads))
         if oldest > self._watched_id:
             self._watched_id, self._watched_s = self._last_id, now_s

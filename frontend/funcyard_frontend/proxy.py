@@ -9,12 +9,12 @@ from aiohttp.http import RawRequestMessage
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import link as wire
 from funcyard_frontend import bodies
+from funcyard_frontend.connection import ClientConnection
 from funcyard_frontend.exchange import Exchange
-from funcyard_frontend.fast_path import ExpressConnection
-from funcyard_frontend.headers import RequestHeaders, response_headers
+from funcyard_frontend.headers import RequestHeaders
 from funcyard_frontend.link import Link
 from funcyard_frontend.refusal import Refusal, client_gone
-from funcyard_frontend.responses import WholeResponse
+from funcyard_frontend.responses import headers_for_aiohttp
 from funcyard_frontend.routing import Routing
 
 # What a held request costs beside its headers and body: a connection, a parser and two tasks.
@@ -54,7 +54,7 @@ class Proxy:
         return exchange
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        connection = cast(ExpressConnection, request.protocol)
+        connection = cast(ClientConnection, request.protocol)
         begun, connection.exchange = connection.exchange, None
         if (exchange := begun or await self._open_late(connection)) is None:
             self.unrouted += 1
@@ -73,15 +73,15 @@ class Proxy:
             response.force_close()
         return response
 
-    async def _open_late(self, connection: ExpressConnection) -> Exchange | None:
-        """A FrontEnd that has just started does not know yet which apps there are."""
+    async def _open_late(self, connection: ClientConnection) -> Exchange | None:
+        """Open the exchange, once a FrontEnd that has just started knows which apps there are."""
         if not self._routing.known.is_set():
             try:
                 await asyncio.wait_for(self._routing.known.wait(), _FIRST_ROUTES_S)
             except TimeoutError:
                 return None
         if connection.transport is None:
-            return None  # and the request may have run already, by the express way
+            return None  # and the request may have run already, on the fast path
         return connection.head and self.open(connection.head, connection.peer)
 
     def _no_app(self) -> Refusal:
@@ -97,13 +97,13 @@ class Proxy:
 async def _relay(
     request: web.BaseRequest, exchange: Exchange, unread: RawRequestMessage | None
 ) -> web.StreamResponse:
-    """Take an exchange on from wherever it is: unread, unsent, or with its outcome."""
+    """Carry an exchange on from wherever it is: unread, unsent, or already answered by a host."""
     message, limit = exchange.request, exchange.app.route.max_body_bytes
     if unread is not None:
         exchange.check(unread)
         if request.body_exists:
             exchange.body, message.more = await bodies.read_start(request, limit)
-    connection = cast(ExpressConnection, request.protocol)
+    connection = cast(ClientConnection, request.protocol)
     uploads, tries, answered = None, 0, asyncio.Event()
     exchange.notify = lambda _: answered.set()
     try:
@@ -119,7 +119,7 @@ async def _relay(
                 uploads = link.uploads
                 uploads[message.id] = connection.upload = upload
                 upload.send()
-            if request.transport is None:  # it left before there was a call to tell
+            if request.transport is None:  # the client left before the request was sent
                 exchange.hang_up()
             await answered.wait()
         if isinstance(outcome, Refusal):
@@ -151,7 +151,9 @@ async def _take_link(request: web.BaseRequest, exchange: Exchange) -> Link:
 
 
 def _whole_response(request: web.BaseRequest, head: wire.Response, body: bytes) -> web.Response:
-    response = WholeResponse(status=head.status, headers=response_headers(head.headers), body=body)
+    response = web.Response(
+        status=head.status, headers=headers_for_aiohttp(head.headers), body=body
+    )
     if not body and request.method == "HEAD" and (length := bodies.declared_length(head)):
         response.headers["Content-Length"] = str(length)
     return response

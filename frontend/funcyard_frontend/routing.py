@@ -9,7 +9,7 @@ import msgspec
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
 from funcyard_core.wire.dial import stay_connected
-from funcyard_frontend.app import App, Holding
+from funcyard_frontend.routed_app import Holding, RoutedApp
 
 # A burst's first request is reported at once; the rest of it, together, after this long.
 _REPORT_GAP_S = 0.005
@@ -19,10 +19,10 @@ _LASTING_S = 0.1
 class Routing:
     def __init__(self, hold_s: float) -> None:
         self.known = asyncio.Event()
-        self.apps: dict[str, App] = {}
-        # Those with requests since the last report, so that reporting ignores sleeping apps.
-        self.busy: set[App] = set()
-        self._by_hostname: dict[str, App] = {}
+        self.apps: dict[str, RoutedApp] = {}
+        # The apps with requests since the last report, so that reporting ignores sleeping apps.
+        self.busy: set[RoutedApp] = set()
+        self._by_hostname: dict[str, RoutedApp] = {}
         # Apps from an earlier connection that this one's first routes have yet to name.
         self._unconfirmed: set[str] = set()
         self._holding = Holding(hold_s, self._report_soon)
@@ -31,7 +31,7 @@ class Routing:
         self._reported_s = 0.0
         self._due: asyncio.Handle | None = None
 
-    def find(self, host: str) -> App | None:
+    def find(self, host: str) -> RoutedApp | None:
         by_hostname = self._by_hostname
         name = host.partition(":")[0]
         return (
@@ -64,7 +64,7 @@ class Routing:
             app.update(msgspec.structs.replace(app.route, endpoints=[], unavailable=gone))
         for route in message.routes:
             if (known := self.apps.get(route.app)) is None:
-                known = self.apps[route.app] = App(route, self._holding)
+                known = self.apps[route.app] = RoutedApp(route, self._holding)
             else:
                 self._unlist(known)
                 known.update(route)
@@ -72,7 +72,7 @@ class Routing:
         if not message.more:
             self.known.set()
 
-    def _unlist(self, app: App) -> None:
+    def _unlist(self, app: RoutedApp) -> None:
         for hostname in app.route.hostnames:
             if self._by_hostname.get(hostname) is app:
                 del self._by_hostname[hostname]

@@ -90,13 +90,16 @@ class Bench:
                 await asyncio.sleep(0.005)
 
 
-@pytest.fixture
-async def frontend():
+@pytest.fixture(params=["fast", "plain"])
+async def frontend(request, monkeypatch):
+    """Every test runs twice: on the fast path, and as on an aiohttp that was never tested."""
+    if request.param == "plain":
+        monkeypatch.setattr(aiohttp, "__version__", "3.99.0")
     routing, listener = Routing(hold_s=30), socket.create_server(("127.0.0.1", 0))
     runner = await serve(Proxy(routing, RequestHeaders([]), None), [listener])
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as client:
         bench = Bench(routing, listener.getsockname()[1], client)
-        bench.server = runner.server
+        bench.server, bench.fast = runner.server, request.param == "fast"
         yield bench
     routing.apply(Routes(routes=[], complete=True))
     for host in bench.hosts:

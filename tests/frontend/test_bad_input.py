@@ -97,7 +97,7 @@ async def test_a_function_cannot_frame_its_response(frontend):
     frontend.route(host := await frontend.host())
     framing = [("content-length", "1"), ("Transfer-Encoding", "chunked"), ("Content-Type", "a/b")]
     host.answer_all(b"whole", framing)
-    for _ in ("held", "express"):
+    for _ in ("held", "fast"):
         assert (await frontend.send()).body == b"whole"
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from funcyard_core.wire.link import Request
-from funcyard_frontend import app as app_module
+from funcyard_frontend import routed_app
 
 GET = b"GET / HTTP/1.1\r\nHost: app\r\n\r\n"
 
@@ -75,7 +75,7 @@ async def traffic(frontend, monkeypatch):
     app = frontend.route(*[await frontend.host() for _ in range(4)])
     await frontend.until(lambda: len(app.usable) == 4)
     traffic = Traffic(app)
-    monkeypatch.setattr(app_module, "perf_counter", lambda: traffic.now_s)
+    monkeypatch.setattr(routed_app, "perf_counter", lambda: traffic.now_s)
     yield traffic
     for link in app.usable:
         link._pending.clear()

@@ -1,14 +1,16 @@
-"""The express way must be invisible, and must hand over cleanly at every point."""
+"""The fast path must be invisible, and must hand over cleanly at every point."""
 
 import asyncio
 import re
+from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from funcyard_core.wire.link import Refused, Response
 from funcyard_core.wire.stream import Cancel, Chunk, End
 from funcyard_frontend import proxy
-from funcyard_frontend.fast_path import ExpressConnection
+from funcyard_frontend.fast_path import FastConnection
 
 TEXT = [("Content-Type", "text/plain")]
 
@@ -26,19 +28,41 @@ async def linked(frontend):
     assert [link.load for link in app.links.values()] == [0]
 
 
+@pytest.mark.parametrize("frontend", ["fast"], indirect=True)
 async def test_both_ways_give_the_same_response(frontend, linked, monkeypatch):
     linked[1].answer_all(b"same", [*TEXT, ("Set-Cookie", "a=é"), ("Set-Cookie", "b=2")])
     with monkeypatch.context() as patch:
-        patch.setattr(ExpressConnection, "_begin", ExpressConnection._wake)
+        patch.setattr(FastConnection, "_send_on", FastConnection._wake)
         usual = await frontend.send("POST", data=b"x")
     monkeypatch.delattr(proxy, "_relay")
-    express = await frontend.send("POST", data=b"x")
+    fast = await frontend.send("POST", data=b"x")
 
     def facts(response):
         headers = sorted(h for h in response.headers.items() if h[0] not in ("Date", "Connection"))
         return response.status, response.reason, headers, response.body, "Date" in response.headers
 
-    assert facts(express) == facts(usual)
+    assert facts(fast) == facts(usual)
+
+
+async def test_only_a_tested_aiohttp_gets_the_fast_path(frontend, linked, caplog):
+    _, writer = await frontend.raw(b"")
+    await frontend.until(lambda: frontend.server.connections)
+    assert isinstance(frontend.server.connections[0], FastConnection) == frontend.fast
+    warnings = [record.getMessage() for record in caplog.get_records("setup")]
+    assert any("not been tested on aiohttp 3.99.0" in text for text in warnings) != frontend.fast
+    writer.close()
+
+
+def test_the_plain_path_uses_nothing_private_of_aiohttp():
+    private = {
+        name
+        for each in (web.RequestHandler, web.BaseRequest, web.StreamResponse, web.Server)
+        for name in dir(each)
+        if re.fullmatch(r"_[a-z]\w*", name)
+    } - {"_loop", "_headers"}  # which classes of ours have too
+    for path in Path(proxy.__file__).parent.glob("*.py"):
+        used = private & set(re.findall(r"\b_\w+", path.read_text()))
+        assert bool(used) == (path.name == "fast_path.py"), (path.name, used)
 
 
 @pytest.mark.parametrize(
@@ -46,10 +70,12 @@ async def test_both_ways_give_the_same_response(frontend, linked, monkeypatch):
 )
 async def test_a_connection_for_one_request_is_closed_after_it(frontend, linked, monkeypatch, sent):
     linked[1].answer_all()
-    monkeypatch.delattr(proxy, "_relay")
+    if frontend.fast:
+        monkeypatch.delattr(proxy, "_relay")
     reader, writer = await frontend.raw(sent)
     head, _, body = (await reader.read()).partition(b"\r\n\r\n")
-    assert (head.split()[1], b"Connection: close" in head, body) == (b"200", True, b"ok")
+    assert (head.split()[1], body) == (b"200", b"ok")
+    assert b"Connection: close" in head or head.startswith(b"HTTP/1.0")
     writer.close()
     await frontend.until(lambda: not frontend.server.connections)
 

@@ -7,7 +7,7 @@ import pytest
 from funcyard_core.wire.link import Response
 from funcyard_core.wire.stream import Cancel, End
 from funcyard_core.wire.worker import Failed, Result
-from funcyard_frontend import app as app_module
+from funcyard_frontend import routed_app
 
 GET = b"GET /api/f HTTP/1.1\r\nHost: app\r\n\r\n"
 
@@ -42,7 +42,7 @@ async def linked(frontend):
 @pytest.mark.parametrize(
     "sent",
     [GET, GET.replace(b"1.1\r\n", b"1.0\r\nConnection: keep-alive\r\n"), post(300_000)],
-    ids=["express", "aiohttp", "uploaded"],
+    ids=["fast", "aiohttp", "uploaded"],
 )
 async def test_the_host_is_told_and_the_call_counts_until_it_ends(frontend, linked, sent):
     app, host, heard = linked
@@ -81,7 +81,7 @@ async def test_a_held_request_is_forgotten_and_its_room_goes_to_a_live_client(
     app, holding = frontend.route(), frontend.routing._holding
     _, writer = await frontend.raw(sent)
     await frontend.until(lambda: app.held)
-    monkeypatch.setattr(app_module, "MAX_APP_HELD_BYTES", holding.bytes + 1000)
+    monkeypatch.setattr(routed_app, "MAX_APP_HELD_BYTES", holding.bytes + 1000)
     writer.close()
     await frontend.until(lambda: not app.requests)
     assert (len(app.held), holding.bytes, app.statuses) == (0, 0, {499: 1})

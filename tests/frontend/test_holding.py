@@ -5,7 +5,7 @@ import msgspec
 
 from funcyard_core.wire.control import Routes
 from funcyard_core.wire.link import Accepting, Refused
-from funcyard_frontend import app as app_module
+from funcyard_frontend import routed_app
 from funcyard_frontend import link as link_module
 
 
@@ -42,7 +42,7 @@ async def test_a_backlog_is_spread_over_the_instances_that_are_coming(frontend):
 async def test_a_backlog_does_not_wait_for_good_on_an_instance_that_never_comes(
     frontend, monkeypatch
 ):
-    monkeypatch.setattr(app_module, "SPREAD_S", 0.05)
+    monkeypatch.setattr(routed_app, "SPREAD_S", 0.05)
     app = frontend.route(starting=5, http_concurrency=1)
     requests = [frontend.send() for _ in range(6)]
     await frontend.until(lambda: len(app.held) == 6)
@@ -62,7 +62,7 @@ async def test_holding_is_bounded_in_time(frontend):
 
 async def test_holding_is_bounded_in_count_and_a_flood_spares_other_apps(frontend, monkeypatch):
     monkeypatch.setattr("funcyard_frontend.exchange.MAX_APP_REQUESTS", 3)
-    monkeypatch.setattr(app_module, "MAX_HELD_BYTES", 1)
+    monkeypatch.setattr(routed_app, "MAX_HELD_BYTES", 1)
     flooded, quiet = frontend.route(), frontend.route(name="quiet")
     held = [frontend.send() for _ in range(3)]
     await frontend.until(lambda: len(flooded.held) == 3)
@@ -76,7 +76,7 @@ async def test_holding_is_bounded_in_count_and_a_flood_spares_other_apps(fronten
 
 
 async def test_holding_is_bounded_in_bytes(frontend, monkeypatch):
-    monkeypatch.setattr(app_module, "MAX_APP_HELD_BYTES", 50_000)
+    monkeypatch.setattr(routed_app, "MAX_APP_HELD_BYTES", 50_000)
     frontend.route()
     assert (await frontend.send("POST", data=b"x" * 60_000)).status == 429
 

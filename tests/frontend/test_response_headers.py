@@ -5,7 +5,7 @@ import pytest
 from funcyard_core.wire.link import Response
 from funcyard_core.wire.stream import Cancel, Chunk, End
 from funcyard_frontend import proxy
-from funcyard_frontend.fast_path import ExpressConnection
+from funcyard_frontend.fast_path import FastConnection
 
 GET = b"GET / HTTP/1.1\r\nHost: app\r\n\r\n"
 
@@ -17,12 +17,12 @@ async def host(frontend):
     return host
 
 
-@pytest.fixture(params=["express", "aiohttp", "streamed"])
-def answer(request, host, monkeypatch):
-    if request.param == "express":
+@pytest.fixture(params=["whole", "aiohttp", "streamed"])
+def answer(request, frontend, host, monkeypatch):
+    if request.param == "whole" and frontend.fast:
         monkeypatch.delattr(proxy, "_relay")
     elif request.param == "aiohttp":
-        monkeypatch.setattr(ExpressConnection, "_begin", ExpressConnection._wake)
+        monkeypatch.setattr(FastConnection, "_send_on", FastConnection._wake)
 
     def answer(status, headers):
         def respond(session, asked, _):

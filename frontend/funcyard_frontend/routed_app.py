@@ -26,18 +26,18 @@ SPREAD_S = 10
 
 @dataclass
 class Holding:
-    """What all apps' held requests share."""
+    """The time limit and the memory that all apps' held requests share."""
 
     seconds: float
     demand_rose: Callable[[], None]
     bytes: int = 0
 
 
-class App:
+class RoutedApp:
     def __init__(self, route: Route, holding: Holding) -> None:
         self.route = route
         self.requests = 0
-        self.peak = 0  # since the last report
+        self.peak = 0  # the most requests at once, since the last report
         self.sampled = 0  # requests a moment before the next report
         self.statuses: Counter[int] = Counter()
         self.latencies = [0] * (len(LATENCY_BUCKETS_S) + 1)
@@ -45,7 +45,7 @@ class App:
         self.balancer = Balancer()
         self.links: dict[str, Link] = {}
         self.usable: list[Link] = []
-        self.held: OrderedDict[asyncio.Future[Link], float] = OrderedDict()  # to since when
+        self.held: OrderedDict[asyncio.Future[Link], float] = OrderedDict()  # with when each came
         self._held_bytes = 0
         self._reported_latency_s = 0.0
         self._holding = holding
@@ -72,7 +72,7 @@ class App:
         self._links_changed()
 
     def demand(self, elapsed_s: float) -> int:
-        """Requests at once since the last report. Call it once for each.
+        """Requests at once since the last report to the controller. Call it once for each report.
 
         A crowd of quick calls is gone long before an instance could come, so it counts only for
         the time that it took. Requests that are held, or that last, count in full.
@@ -85,7 +85,7 @@ class App:
         return demand
 
     def take(self) -> Link | None:
-        """Count a request on a link, unless it must wait its turn."""
+        """Choose a link and count a request on it. None if the request must be held."""
         if not self.usable or self.held:
             return None
         balancer = self.balancer
@@ -97,7 +97,7 @@ class App:
         return link
 
     async def hold(self, turn: asyncio.Future[Link], size_bytes: int) -> Link:
-        """Wait for what `take` could not give. `turn` names the request to `refuse_held`."""
+        """Hold a request until a link can take it. `turn` also identifies it to `refuse_held`."""
         holding = self._holding
         if self.route.unavailable and not self.usable:
             raise self._unavailable()
