@@ -5,8 +5,8 @@ import msgspec
 
 from funcyard_core.wire.control import Routes
 from funcyard_core.wire.link import Accepting, Refused
-from funcyard_frontend import routed_app
 from funcyard_frontend import link as link_module
+from funcyard_frontend import routed_app
 
 
 async def statuses(requests):
