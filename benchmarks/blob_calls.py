@@ -18,7 +18,7 @@ from typing import Any
 import uvloop
 from azure.storage.blob import BlobServiceClient
 
-from funcyard_bindings.storage import blob_scan
+from funcyard_bindings.storage.blobs import scan
 from funcyard_controller.watching import POLL_S
 from tests.support import sources
 from tests.support.azurite import Azurite
@@ -74,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=240)
     seconds = parser.parse_args().seconds
-    blob_scan.PAGE_SIZE //= SHRINK
+    scan.PAGE_SIZE //= SHRINK
     with (
         tempfile.TemporaryDirectory() as directory,
         Azurite(Path(directory), in_memory=True) as azurite,

@@ -8,8 +8,8 @@ import pytest
 from azure.storage.blob import BlobServiceClient
 
 from funcyard_bindings.contract import Outcome, Status
-from funcyard_bindings.storage import blob_content
-from funcyard_bindings.storage.blob_events import BlobEvents
+from funcyard_bindings.storage.blobs import content
+from funcyard_bindings.storage.blobs.events import BlobEvents
 from funcyard_core import spool
 from funcyard_core.byte_budget import ByteBudget
 from funcyard_core.errors import AppConfigError
@@ -80,7 +80,7 @@ async def test_a_trigger_gives_bytes_and_azures_properties(host, container):
 
 
 async def test_a_trigger_with_an_sdk_type_downloads_nothing(host, container, monkeypatch):
-    monkeypatch.setattr(blob_content, "MAX_BLOB_BYTES", 2000)
+    monkeypatch.setattr(content, "MAX_BLOB_BYTES", 2000)
     container.upload_blob("a", LARGE)
     event = await run_trigger(host, container, "a", properties={"supportsdeferredbinding": True})
     assert (event.value.size, event.metadata["Properties"]["ContentLength"]) == (0, len(LARGE))

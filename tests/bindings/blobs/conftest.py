@@ -1,7 +1,7 @@
 import pytest
 from azure.storage.blob import BlobServiceClient
 
-from funcyard_bindings.storage import blob_inherited, blob_lookout, blob_passes, blob_scan
+from funcyard_bindings.storage.blobs import inherited_queues, monitor, scan, scanner
 from tests.support.sources import unique
 
 
@@ -10,10 +10,10 @@ def quick_passes(request, monkeypatch):
     if "clock" in request.fixturenames:
         return
     for name in ("_SHORTEST_REST_S", "_HURRIED_REST_S", "_STANDBY_REST_S"):
-        monkeypatch.setattr(blob_passes, name, 0.03)
-    monkeypatch.setattr(blob_scan, "PAGE_REST_S", 0)
-    monkeypatch.setattr(blob_lookout, "_SHORTEST_REST_S", 0)
-    monkeypatch.setattr(blob_inherited, "LOOK_EVERY_S", 0)
+        monkeypatch.setattr(scanner, name, 0.03)
+    monkeypatch.setattr(scan, "PAGE_REST_S", 0)
+    monkeypatch.setattr(monitor, "_SHORTEST_REST_S", 0)
+    monkeypatch.setattr(inherited_queues, "LOOK_EVERY_S", 0)
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funcyard_bindings.contract import Outcome, Status
-from funcyard_bindings.storage import blob_passes, blob_scan
-from funcyard_bindings.storage.blob_pattern import BlobPattern
-from funcyard_bindings.storage.blob_trigger import POISON_QUEUE
+from funcyard_bindings.storage.blobs import scan, scanner
+from funcyard_bindings.storage.blobs.pattern import BlobPattern
+from funcyard_bindings.storage.blobs.trigger import POISON_QUEUE
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
 from tests.support.blob_triggers import begin, names, trigger
@@ -74,11 +74,11 @@ async def test_a_blob_comes_with_azures_metadata(container, instance):
 async def test_each_version_runs_once_across_instances_pages_and_restarts(
     container, instance, monkeypatch
 ):
-    monkeypatch.setattr(blob_scan, "PAGE_SIZE", 7)
+    monkeypatch.setattr(scan, "PAGE_SIZE", 7)
     # Every instance scans at once, as they would if a lease lapsed under a slow one.
-    monkeypatch.setattr(blob_passes.Scanner, "_lease", lambda *_: asyncio.sleep(0, 201))
-    write = blob_passes.Scanner._write
-    monkeypatch.setattr(blob_passes.Scanner, "_write", lambda self, mark, _: write(self, mark, {}))
+    monkeypatch.setattr(scanner.Scanner, "_lease", lambda *_: asyncio.sleep(0, 201))
+    write = scanner.Scanner._write
+    monkeypatch.setattr(scanner.Scanner, "_write", lambda self, mark, _: write(self, mark, {}))
     expected = [f"{number:02}" for number in range(30)]
     for name in expected:
         container.upload_blob(name, b"first")
@@ -98,7 +98,7 @@ async def test_each_version_runs_once_across_instances_pages_and_restarts(
 async def test_the_controller_wakes_an_app_for_a_new_blob_and_lets_it_sleep_after(
     container, instance, monkeypatch
 ):
-    monkeypatch.setattr(blob_scan, "PAGE_SIZE", 3)
+    monkeypatch.setattr(scan, "PAGE_SIZE", 3)
     watch = instance(instance="").monitor(trigger(container, "{name}.csv"))
 
     async def backlogs(count):
@@ -118,12 +118,12 @@ async def test_the_controller_wakes_an_app_for_a_new_blob_and_lets_it_sleep_afte
 
 
 async def test_old_blobs_cost_no_look_at_their_receipts(container, instance, monkeypatch):
-    monkeypatch.setattr(blob_scan, "LATE_S", -60)
+    monkeypatch.setattr(scan, "LATE_S", -60)
     container.upload_blob("old", b"")
     host = instance().listen(trigger(container))
     await host.has(1)
     await host.stop()
-    monkeypatch.delattr(blob_scan.Scan, "is_new")
+    monkeypatch.delattr(scan.Scan, "is_new")
     assert await instance(instance="").monitor(trigger(container)).backlog() == 0
 
 
@@ -209,7 +209,7 @@ async def test_an_event_grid_trigger_has_only_blobs_written_since_it_began(conta
 async def test_an_output_makes_its_container_and_fires_a_trigger_without_a_scan(
     instance, monkeypatch
 ):
-    monkeypatch.setattr(blob_passes.Scanner, "run", lambda _: asyncio.sleep(0))
+    monkeypatch.setattr(scanner.Scanner, "run", lambda _: asyncio.sleep(0))
     app, box = instance(), unique("c")
     host = app.listen({"type": "blobTrigger", "path": box + "/{name}", "dataType": "string"})
     await asyncio.sleep(0)

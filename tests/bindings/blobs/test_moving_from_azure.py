@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from funcyard_bindings.storage import blob_inherited
 from funcyard_bindings.storage.account import EMULATOR_ACCOUNT
+from funcyard_bindings.storage.blobs import inherited_queues
 from tests.support.blob_triggers import (
     HostStorage,
     begin,
@@ -121,7 +121,7 @@ async def test_azures_queue_is_taken_once_azure_stops_and_only_for_this_function
 async def test_work_is_found_behind_more_than_a_batch_of_other_messages(
     azure, container, instance, name, monkeypatch
 ):
-    monkeypatch.setattr(blob_inherited, "MAX_BATCH", 2)
+    monkeypatch.setattr(inherited_queues, "MAX_BATCH", 2)
     etag = upload(container, "a")["a"]
     azure.receipt(name, container, "a", etag)
     for _ in range(3):

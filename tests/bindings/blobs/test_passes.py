@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from funcyard_bindings.delivery.heartbeat import Heartbeat
-from funcyard_bindings.storage import blob_lookout, blob_passes, blob_scan
+from funcyard_bindings.storage.blobs import monitor, scan, scanner
 from funcyard_bindings.storage.transport import Reply
 from funcyard_core.errors import SourceUnavailable
 from tests.support.blob_triggers import begin, names, trigger, upload
@@ -22,7 +22,7 @@ def is_page(url, container):
 
 async def find_the_last_blob(side, container, instance, monkeypatch, answer):
     """Returns the markers that were asked for. `answer(markers)` may refuse the latest."""
-    monkeypatch.setattr(blob_scan, "PAGE_SIZE", 1)
+    monkeypatch.setattr(scan, "PAGE_SIZE", 1)
     monkeypatch.setattr("funcyard_bindings.delivery.running.LONGEST_RETRY_S", 0.1)
     binding, markers = trigger(container, "{name}.csv"), []
     await begin(instance, binding)
@@ -71,7 +71,7 @@ async def test_a_lease_that_cannot_be_renewed_during_a_page_is_reported(
     def quick(_, *others):
         return Heartbeat(0.1, *others)
 
-    monkeypatch.setattr(blob_passes, "Heartbeat", quick)
+    monkeypatch.setattr(scanner, "Heartbeat", quick)
     app, reading = instance(), asyncio.Event()
 
     async def before(_, url):
@@ -127,8 +127,8 @@ def clock(monkeypatch):
             )
 
     clock.advance = advance
-    monkeypatch.setattr(blob_passes, "pause", pause)
-    for module in (blob_passes, blob_lookout):
+    monkeypatch.setattr(scanner, "pause", pause)
+    for module in (scanner, monitor):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
     return clock
 
@@ -142,7 +142,7 @@ CALLS_A_MINUTE = {  # blobs at ten to a page; listings awake, and asleep; other 
 @pytest.mark.parametrize("size", CALLS_A_MINUTE)
 async def test_an_idle_trigger_makes_few_calls(container, instance, monkeypatch, clock, size):
     count, awake, asleep, others = CALLS_A_MINUTE[size]
-    monkeypatch.setattr(blob_scan, "PAGE_SIZE", 10)
+    monkeypatch.setattr(scan, "PAGE_SIZE", 10)
     upload(container, *map(str, range(count)))
     binding, calls = trigger(container, "{name}.csv"), Counter()
     app, controller = instance(), instance(instance="")

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from funcyard_bindings.delivery.running import log
 from funcyard_bindings.options import shared
-from funcyard_bindings.storage.blob_azure import QUEUE_PREFIX, AzureHost, AzureWork
-from funcyard_bindings.storage.blob_listing import Version, list_page
-from funcyard_bindings.storage.blob_receipts import HOSTS
-from funcyard_bindings.storage.blob_scan import Bookmark, Scan
-from funcyard_bindings.storage.blob_work import Work, decode, digest, exists
+from funcyard_bindings.storage.blobs.azure_host import QUEUE_PREFIX, AzureHost, AzureWork
+from funcyard_bindings.storage.blobs.listing import Version, list_page
+from funcyard_bindings.storage.blobs.receipts import HOSTS
+from funcyard_bindings.storage.blobs.scan import Bookmark, Scan
+from funcyard_bindings.storage.blobs.work_queue import Work, decode, digest, exists
 from funcyard_bindings.storage.queue_client import MAX_BATCH, Message, Queue
 
 LOOK_EVERY_S = 60.0
@@ -42,7 +42,7 @@ async def version_1_queues(scan: Scan) -> list[str]:
     return [_VERSION_1_PREFIX + name for name in names if len(name) == 32 and name.isalnum()]
 
 
-async def inherited_queues(scan: Scan, bookmark: Bookmark) -> dict[str, str]:
+async def find_inherited(scan: Scan, bookmark: Bookmark) -> dict[str, str]:
     names = [scan.work.parked(scan.account).name, *await version_1_queues(scan)]
     names += [QUEUE_PREFIX + host_id for host_id in bookmark.azure_ids]
     return {name: bookmark.inherited.get(name, "") for name in names}

@@ -11,11 +11,12 @@ import weakref
 
 from msgspec.structs import replace
 
+from funcyard_bindings.contract import Binding, BindingContext, Reading
 from funcyard_bindings.options import shared
-from funcyard_bindings.storage import blob_inherited
-from funcyard_bindings.storage.blob_listing import Listed
-from funcyard_bindings.storage.blob_scan import PAGE_REST_S, Bookmark, Scan, Stored
-from funcyard_bindings.storage.blob_work import exists
+from funcyard_bindings.storage.blobs import inherited_queues
+from funcyard_bindings.storage.blobs.listing import Listed
+from funcyard_bindings.storage.blobs.scan import PAGE_REST_S, Bookmark, Scan, Stored
+from funcyard_bindings.storage.blobs.work_queue import exists, parallelism
 from funcyard_bindings.storage.queue_client import Queue
 
 _SHORTEST_REST_S = 4.0
@@ -28,12 +29,13 @@ _NAMES_A_SECOND = 2500  # for the whole process, since parsing takes its CPU
 _LARGE = 500  # names on a page
 
 
-class Lookout:
-    _large: "weakref.WeakSet[Lookout]" = weakref.WeakSet()
+class BlobMonitor:
+    _large: "weakref.WeakSet[BlobMonitor]" = weakref.WeakSet()
 
-    def __init__(self, scan: Scan) -> None:
-        self._scan = scan
-        self._reading = shared(scan.context, Lookout, lambda: asyncio.Semaphore(_PAGES_AT_ONCE))
+    def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
+        self._scan = Scan(function, binding, context)
+        self._target = parallelism(context)
+        self._reading = shared(context, BlobMonitor, lambda: asyncio.Semaphore(_PAGES_AT_ONCE))
         self._stored = Stored(None, leased=False)
         self._place: Bookmark | None = None
         self._unchecked: list[Listed] = []  # of the last page that was read
@@ -42,7 +44,10 @@ class Lookout:
         self._busy_until_s = 0.0
         self._state_s = self._inherit_s = self._page_s = 0.0  # when each is next due
 
-    async def backlog(self) -> int:
+    async def read(self) -> Reading:
+        return Reading(await self._backlog(), self._target)
+
+    async def _backlog(self) -> int:
         now_s = time.monotonic()
         is_due, is_busy = now_s >= self._state_s, now_s < self._busy_until_s
         if (is_due or is_busy) and (queued := await self._scan.work.queue.backlog()):
@@ -67,14 +72,14 @@ class Lookout:
         if bookmark is None:
             # A host must decide where the scan begins. Until then, older ones may be at work.
             self._scan.forget()
-            names = await blob_inherited.version_1_queues(self._scan)
+            names = await inherited_queues.version_1_queues(self._scan)
             backlogs = [await Queue(self._scan.queues, name).backlog() for name in names]
             self._waiting = sum(backlogs) or 1
         elif leased:
             self._waiting = 0
         elif self._waiting or now_s >= self._inherit_s:
             self._waiting = int(await self._inherits_work(bookmark))
-            self._inherit_s = now_s + blob_inherited.LOOK_EVERY_S
+            self._inherit_s = now_s + inherited_queues.LOOK_EVERY_S
         if self._found and not (bookmark and await self._is_waiting(self._found, bookmark)):
             self._found = None
         rest_s = min((self._place or bookmark or Bookmark()).rest_s, PAGE_REST_S)
@@ -82,7 +87,7 @@ class Lookout:
 
     async def _inherits_work(self, bookmark: Bookmark) -> bool:
         for name, left in bookmark.inherited.items():
-            if await blob_inherited.may_have_work(self._scan, name, left):
+            if await inherited_queues.may_have_work(self._scan, name, left):
                 return True
         return False
 
@@ -119,5 +124,5 @@ class Lookout:
         share_s = page.size * len(self._large) / _NAMES_A_SECOND
         self._page_s = began_s + max(page.next.rest_s, share_s, _SHORTEST_REST_S)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._large.discard(self)

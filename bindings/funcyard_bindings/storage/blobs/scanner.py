@@ -18,11 +18,11 @@ from msgspec.structs import replace
 from funcyard_bindings.delivery.heartbeat import Heartbeat
 from funcyard_bindings.delivery.running import Running, log, pause
 from funcyard_bindings.options import lease_s
-from funcyard_bindings.storage import blob_inherited
-from funcyard_bindings.storage.blob_listing import Listed
-from funcyard_bindings.storage.blob_scan import Bookmark, Scan
-from funcyard_bindings.storage.blob_start import first_bookmark
-from funcyard_bindings.storage.blobs import upload
+from funcyard_bindings.storage.blobs import inherited_queues
+from funcyard_bindings.storage.blobs.first_scan import first_bookmark
+from funcyard_bindings.storage.blobs.listing import Listed
+from funcyard_bindings.storage.blobs.records import upload
+from funcyard_bindings.storage.blobs.scan import Bookmark, Scan
 from funcyard_core.errors import SourceUnavailable
 
 _SHORTEST_REST_S = 2.0
@@ -116,7 +116,7 @@ class Scanner:
             self._standing_by()
             return _STANDBY_REST_S
         place = (await self._scan.stored()).bookmark or await first_bookmark(self._scan)
-        inherited = await blob_inherited.inherited_queues(self._scan, place)
+        inherited = await inherited_queues.find_inherited(self._scan, place)
         self._place = replace(place, inherited=inherited)
         self._save_s = self._inherit_s = 0
         self._hurried_passes = 2 if place.marker else 1
@@ -125,12 +125,12 @@ class Scanner:
     async def _inherit(self, place: Bookmark) -> None:
         if time.monotonic() < self._inherit_s:
             return
-        self._inherit_s = time.monotonic() + blob_inherited.LOOK_EVERY_S
+        self._inherit_s = time.monotonic() + inherited_queues.LOOK_EVERY_S
         inherited = dict(place.inherited)
         for name, left in place.inherited.items():
             try:
-                if await blob_inherited.may_have_work(self._scan, name, left):
-                    take = blob_inherited.take_work(self._scan, name, self._stopping)
+                if await inherited_queues.may_have_work(self._scan, name, left):
+                    take = inherited_queues.take_work(self._scan, name, self._stopping)
                     inherited[name] = await take
             except SourceUnavailable as error:  # new blobs need not wait for that queue
                 self._running.warn(f"The blobs that wait in {name} cannot be taken yet. {error}")

@@ -9,8 +9,9 @@ import re
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from funcyard_bindings.storage.blob_listing import Version, list_all, list_page
-from funcyard_bindings.storage.blobs import MAX_NAME_LENGTH, upload
+from funcyard_bindings.storage.blobs.listing import Version, list_all, list_page
+from funcyard_bindings.storage.blobs.paths import MAX_NAME_LENGTH
+from funcyard_bindings.storage.blobs.records import upload
 from funcyard_bindings.storage.client import StorageClient
 
 HOSTS = "azure-webjobs-hosts"

@@ -7,16 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from funcyard_bindings.delivery.running import log
-from funcyard_bindings.storage.blob_azure import (
+from funcyard_bindings.storage.blobs.azure_host import (
     AzureHost,
     find_azure_hosts,
     mention_other_hosts,
 )
-from funcyard_bindings.storage.blob_inherited import inherited_queues, version_1_id
-from funcyard_bindings.storage.blob_listing import http_time_s, list_all
-from funcyard_bindings.storage.blob_receipts import HOSTS
-from funcyard_bindings.storage.blob_scan import Bookmark, Scan
-from funcyard_bindings.storage.blobs import upload
+from funcyard_bindings.storage.blobs.inherited_queues import find_inherited, version_1_id
+from funcyard_bindings.storage.blobs.listing import http_time_s, list_all
+from funcyard_bindings.storage.blobs.receipts import HOSTS
+from funcyard_bindings.storage.blobs.records import upload
+from funcyard_bindings.storage.blobs.scan import Bookmark, Scan
 from funcyard_core.errors import SourceUnavailable
 
 
@@ -31,7 +31,7 @@ async def first_bookmark(scan: Scan) -> Bookmark:
     azure = await find_azure_hosts(scan)
     first = Bookmark(watched=scan.watched, azure_ids=tuple(host.id for host in azure))
     # From the start, so that the controller watches them even if this host stops at once.
-    first = replace(first, inherited=await inherited_queues(scan, first))
+    first = replace(first, inherited=await find_inherited(scan, first))
     for host in azure:
         async for version in host.receipts.incomplete(scan.container):
             if scan.pattern.match(version.name) is not None:

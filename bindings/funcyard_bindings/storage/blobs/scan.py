@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from funcyard_bindings.contract import Binding, BindingContext
 from funcyard_bindings.options import required
 from funcyard_bindings.storage.account import Service
-from funcyard_bindings.storage.blob_listing import MAX_PAGE_SIZE, Listed, Version, list_page
-from funcyard_bindings.storage.blob_pattern import BlobPattern
-from funcyard_bindings.storage.blob_receipts import HOSTS, Receipts
-from funcyard_bindings.storage.blob_work import Work, WorkQueue, account_name, digest
-from funcyard_bindings.storage.blobs import split_path
+from funcyard_bindings.storage.blobs.listing import MAX_PAGE_SIZE, Listed, Version, list_page
+from funcyard_bindings.storage.blobs.paths import split_path
+from funcyard_bindings.storage.blobs.pattern import BlobPattern
+from funcyard_bindings.storage.blobs.receipts import HOSTS, Receipts
+from funcyard_bindings.storage.blobs.work_queue import Work, WorkQueue, account_name, digest
 from funcyard_bindings.storage.client import StorageClient, open_client
 from funcyard_core.errors import AppConfigError
 

@@ -11,8 +11,9 @@ import msgspec
 from yarl import URL
 
 from funcyard_bindings.contract import BindingContext
-from funcyard_bindings.storage.blob_listing import Version
-from funcyard_bindings.storage.blob_receipts import Receipts
+from funcyard_bindings.options import HostOptions
+from funcyard_bindings.storage.blobs.listing import Version
+from funcyard_bindings.storage.blobs.receipts import Receipts
 from funcyard_bindings.storage.client import StorageClient
 from funcyard_bindings.storage.poller import wake_pollers
 from funcyard_bindings.storage.queue_client import Message, Queue
@@ -34,6 +35,11 @@ class Work(msgspec.Struct, frozen=True):
     @property
     def path(self) -> str:
         return f"{self.container}/{self.blob.name}"
+
+
+def parallelism(context: BindingContext) -> int:
+    """How many of one function's blobs an instance runs at once."""
+    return HostOptions(context, "blobs").number("maxDegreeOfParallelism", 8 * context.cores)
 
 
 def digest(*parts: str) -> str:

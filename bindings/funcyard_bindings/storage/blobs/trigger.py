@@ -1,8 +1,8 @@
 """The `blobTrigger` binding.
 
-One instance at a time scans the container (blob_passes), and sends a message for each new version
-to the function's work queue (blob_work). Every instance takes messages from that queue. A message
-may come from before an edit, or from another revision, so it says where its blob is.
+One instance at a time scans the container (scanner.py), and sends a message for each new version
+to the function's work queue (work_queue.py). Every instance takes messages from that queue. A
+message may come from before an edit, or from another revision, so it names its blob's account.
 """
 
 import asyncio
@@ -11,18 +11,24 @@ import contextlib
 import msgspec
 from msgspec.structs import replace
 
-from funcyard_bindings.contract import Binding, BindingContext, Invoker, Reading, Trigger
+from funcyard_bindings.contract import Binding, BindingContext, Invoker, Trigger
 from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
 from funcyard_bindings.delivery.running import Running, log
 from funcyard_bindings.options import HostOptions, lease_s
-from funcyard_bindings.storage.blob_events import BlobEvents
-from funcyard_bindings.storage.blob_listing import Version
-from funcyard_bindings.storage.blob_lookout import Lookout
-from funcyard_bindings.storage.blob_passes import Scanner
-from funcyard_bindings.storage.blob_pattern import BlobPattern
-from funcyard_bindings.storage.blob_scan import Scan
-from funcyard_bindings.storage.blob_work import Work, account_name, decode, exists
-from funcyard_bindings.storage.blobs import split_path, watchers
+from funcyard_bindings.storage.blobs.bindings import watchers
+from funcyard_bindings.storage.blobs.events import BlobEvents
+from funcyard_bindings.storage.blobs.listing import Version
+from funcyard_bindings.storage.blobs.paths import split_path
+from funcyard_bindings.storage.blobs.pattern import BlobPattern
+from funcyard_bindings.storage.blobs.scan import Scan
+from funcyard_bindings.storage.blobs.scanner import Scanner
+from funcyard_bindings.storage.blobs.work_queue import (
+    Work,
+    account_name,
+    decode,
+    exists,
+    parallelism,
+)
 from funcyard_bindings.storage.client import open_client
 from funcyard_bindings.storage.poller import Poller, Polling, Unreadable, wake_pollers
 from funcyard_bindings.storage.queue_client import MAX_BATCH, Message, Queue
@@ -33,23 +39,20 @@ POISON_QUEUE = "webjobs-blobtrigger-poison"
 
 
 class BlobTrigger(Trigger):
+    """A host's side of one blob trigger: it scans, and runs what is queued."""
+
     def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
         self._binding, self._context = binding, context
         self._base64 = uses_base64(context)
         self._scan = Scan(function, binding, context)
         self._work = self._scan.work
         self._events = {self._scan.connection: BlobEvents(binding, context)}
-        options = HostOptions(context, "blobs")
-        self.target = options.number("maxDegreeOfParallelism", 8 * context.cores)
-        batch_size = min(self.target // 2 or 1, MAX_BATCH)
-        attempts = options.number("poisonBlobThreshold", MAX_ATTEMPTS)
-        # The scanner wakes the poller, which by itself need only notice leases that have lapsed.
+        at_once = parallelism(context)
+        batch_size = min(at_once // 2 or 1, MAX_BATCH)
+        attempts = HostOptions(context, "blobs").number("poisonBlobThreshold", MAX_ATTEMPTS)
+        # The scanner wakes the poller for new work, so polls need only find lapsed leases.
         longest_poll_s = lease_s(context) / 3
-        self._polling = Polling(batch_size, self.target - batch_size, attempts, longest_poll_s)
-        self._lookout = Lookout(self._scan)
-
-    async def read(self) -> Reading:
-        return Reading(await self._lookout.backlog(), self.target)
+        self._polling = Polling(batch_size, at_once - batch_size, attempts, longest_poll_s)
 
     async def listen(self, invoker: Invoker) -> None:
         scan, queue = self._scan, self._work.queue
@@ -104,12 +107,12 @@ class BlobTrigger(Trigger):
             raise Unreadable(f"names a blob that cannot be read ({error})") from None
 
     def _captures(self, work: Work) -> dict[str, str]:
-        """By the present pattern or, if an edit has left the blob out, by the one that found it."""
+        """The path's captures. After an edit that excludes the blob, the old pattern gives them."""
         name = work.blob.name
         return self._scan.pattern.match(name) or BlobPattern(work.pattern).match(name) or {}
 
     async def _connection_to(self, work: Work) -> str | None:
-        """A setting that reaches the work's account."""
+        """The name of a connection that reaches the work's account, if the app still has one."""
         scan = self._scan
         for connection in (scan.connection, work.connection, ""):
             with contextlib.suppress(AppConfigError):
@@ -119,6 +122,7 @@ class BlobTrigger(Trigger):
         return scan.connection if await exists(scan.blobs, work.container, work.blob) else None
 
     async def _park(self, message: Message, work: Work) -> None:
+        """Set work aside until the trigger's connection names its account again."""
         queue = self._work.parked(work.account)
         await self._work.send(replace(work, replaces=message.id), queue)
         log.warning(
@@ -153,6 +157,3 @@ class BlobTrigger(Trigger):
             queue = Queue(self._scan.queues, POISON_QUEUE)
             await queue.send(text)
         wake_pollers(self._context, queue)
-
-    async def aclose(self) -> None:
-        self._lookout.close()

@@ -5,8 +5,8 @@ from typing import Any
 
 from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker
 from funcyard_bindings.options import is_deferred
-from funcyard_bindings.storage.blob_content import read_blob
-from funcyard_bindings.storage.blob_properties import metadata_of, properties_of
+from funcyard_bindings.storage.blobs.content import read_blob
+from funcyard_bindings.storage.blobs.properties import metadata_of, properties_of
 from funcyard_bindings.storage.client import open_client
 from funcyard_core import spool
 from funcyard_core.values import Value

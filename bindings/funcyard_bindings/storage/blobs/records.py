@@ -1,0 +1,23 @@
+"""Writing the trigger's own small blobs: receipts and bookmarks."""
+
+from collections.abc import Iterable, Mapping
+
+from funcyard_bindings.storage.client import StorageClient
+from funcyard_bindings.storage.transport import Body, Reply
+
+
+async def upload(
+    client: StorageClient,
+    path: str,
+    data: Body,
+    headers: Mapping[str, str] = {},
+    allow: Iterable[int] = (),
+) -> Reply:
+    return await client.write(
+        "PUT",
+        path,
+        headers={"x-ms-blob-type": "BlockBlob", **headers},
+        body=data,
+        parent=(path.partition("/")[0], {"restype": "container"}),
+        allow=allow,
+    )
