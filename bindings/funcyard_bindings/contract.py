@@ -40,6 +40,7 @@ class Declaration:
     host_keys: HostKeys = field(default_factory=dict)  # its sections under `extensions`
     # Served at /runtime/webhooks/<webhook>, under the system key `<webhook>_extension`.
     webhook: str = ""
+    webhook_max_bytes: int | None = None  # of a request's body; None leaves it to the app's limit
     # False if events come only by webhook. Requests then scale the app, and it needs no monitor.
     monitored: bool = True
 
@@ -218,3 +219,10 @@ class Extension:
         function that cannot run has one too, whose calls fail.
         """
         return None
+
+    def webhook_query(self, function: str) -> Mapping[str, str] | None:
+        """The query that picks a function at the webhook, for the URL that users are shown.
+
+        None if the webhook takes no events for this function.
+        """
+        return {}

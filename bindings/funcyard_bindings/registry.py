@@ -26,6 +26,7 @@ FOLDERS = (
     "storage",
     "rabbitmq",
     "redis",
+    "eventgrid",
 )
 
 _DECLARATIONS: dict[str, Declaration] = {
@@ -59,6 +60,16 @@ def is_webhook_trigger(type: str) -> bool:
     """Whether this trigger's events come only by webhook, so that it has nothing to monitor."""
     folder = _FOLDER_OF.get((type.lower(), "in"))
     return folder is not None and not _DECLARATIONS[folder].monitored
+
+
+def webhook_of(type: str) -> str:
+    """The name of the webhook of this trigger's extension. Empty if it has none."""
+    folder = _FOLDER_OF.get((type.lower(), "in"))
+    return _DECLARATIONS[folder].webhook if folder else ""
+
+
+def webhook_max_bytes(webhook: str) -> int | None:
+    return next(d.webhook_max_bytes for d in _DECLARATIONS.values() if d.webhook == webhook)
 
 
 def host_keys() -> HostKeys:
@@ -101,6 +112,9 @@ class Extensions:
             if declared.webhook and own and (webhook := self._get(folder).webhook(own)):
                 webhooks[declared.webhook] = webhook
         return webhooks
+
+    def webhook_query(self, function: str, type: str) -> Mapping[str, str] | None:
+        return self._get(_FOLDER_OF[type.lower(), "in"]).webhook_query(function)
 
     async def aclose(self) -> None:
         """Close the clients that the app's bindings shared."""

@@ -7,6 +7,7 @@ MASTER = "host.master"
 HOST_PREFIX = "host.function."
 SYSTEM_PREFIX = "host.systemKey."
 DEFAULT = "default"
+WEBHOOKS_PATH = "/runtime/webhooks/"
 
 # What a Secret allows in a key, less the dot that separates the parts.
 VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
@@ -14,6 +15,18 @@ VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 def function_prefix(function: str) -> str:
     return f"functions.{function.lower()}."
+
+
+def of_webhook(webhook: str) -> str:
+    """The short name of a webhook's system key."""
+    return f"{webhook}_extension"
+
+
+def of_webhook_route(route: str) -> str:
+    """The short name of the system key that opens a route. Empty if the route is no webhook's."""
+    if not route.startswith(WEBHOOKS_PATH):
+        return ""
+    return of_webhook(route.removeprefix(WEBHOOKS_PATH).partition("?")[0])
 
 
 def named(keys: dict[str, str], prefix: str) -> dict[str, str]:

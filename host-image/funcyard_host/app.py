@@ -62,7 +62,7 @@ class App:
     unloaded: set[str]  # functions whose code a worker could not load
 
     def info(self) -> AppInfo:
-        functions = [function.info() for function in self.functions]
+        functions = [self.webhooks.with_route(function.info()) for function in self.functions]
         errors = clip_errors({f.name: f.error for f in functions if f.error})
         functions = [
             replace(f, error=errors[f.name], may_recover=f.name in self.unloaded) if f.error else f
@@ -158,7 +158,10 @@ async def load_app(
     triggers = Triggers(runtime, functions, changed)
     drain_mode = DrainMode(functions, triggers)
     admin = AdminApi(key, options.instance, functions, triggers, change_key, drain_mode)
-    webhooks = Webhooks(runtime, functions, extensions)
+    try:
+        webhooks = Webhooks(runtime, functions, extensions)
+    except AppConfigError as error:
+        raise LoadFailed("BadConfiguration", str(error)) from None
     dispatcher = Dispatcher(
         runtime, functions, host, assign, admin.handle, webhooks, options.memory_bytes
     )

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from funcyard_bindings.registry import webhook_max_bytes
 from funcyard_core.config import Settings, is_true
 from funcyard_core.service import spawn
 from funcyard_core.wire.control import Assign
@@ -23,9 +24,10 @@ from funcyard_host.http.router import Router, split_path
 from funcyard_host.http.session import Session
 from funcyard_host.http.template import Segment, parse_template
 from funcyard_host.http.webhooks import WEBHOOK_ROUTE, Webhooks
-from funcyard_host.http.whole_body import BodyRoom, NotCollected, WholeBody
+from funcyard_host.http.whole_body import BodyRoom, NotCollected, TooLarge, WholeBody
 
 Admin = Callable[[Request, list[str], bytes, HostJson], Awaitable[responses.Response]]
+Answer = Callable[[bytes], Awaitable[responses.Response]]  # takes a request's whole body
 
 # Of the instance's memory. The rest is for the workers, and for copies and parsed JSON.
 _BODIES_SHARE = 1 / 16
@@ -52,7 +54,7 @@ class Dispatcher:
         self._admin = admin
         self._webhooks = webhooks
         self._enforce_keys = assign.enforce_keys
-        self._waiting: deque[HttpCall] = deque()
+        self._waiting: deque[Callable[[], None]] = deque()  # each starts one request
         self._running = 0
         self._room = BodyRoom(int(memory_bytes * _BODIES_SHARE))
         self._headers = None
@@ -103,11 +105,7 @@ class Dispatcher:
             own = _RETRY_SOON if status == 429 else []
             session.respond(request.id, status, with_host_headers(own, added))
         elif endpoint is None:
-            self.outstanding += 1
-            whole = None
-            if request.more and not _is_ping(path):  # which needs no key, and reads no body
-                whole = WholeBody(self._room, session, request.id, body)
-            spawn(self._call_host(session, request, query, body, whole, added))
+            self._take_own(session, request, path, query, body, added)
         elif not self._pool.available and not request.more:
             session.send(Refused(request.id))
         else:
@@ -130,24 +128,33 @@ class Dispatcher:
         self, endpoint: Endpoint | None, request: Request, path: str, query: dict[str, str]
     ) -> int:
         if endpoint is None:
-            if self._enforce_keys and (webhook := _webhook_path(path)):
-                return 0 if self._webhooks.admits(webhook[0], request, query) else 401
-            if not self._enforce_keys or _is_ping(path) or has_key(request, query, self._master):
-                return 0
-            return 403 if has_key(request, query, self._host_keys) else 401
-        if endpoint.keys is not None and not has_key(request, query, endpoint.keys):
+            webhook = _webhook_name(path)
+            if self._enforce_keys and not self._admits_own(webhook, request, path, query):
+                return 403 if has_key(request, query, self._host_keys) else 401
+            if webhook is None:
+                return 0  # as on Azure, the limits of host.json spare the admin API
+            if webhook not in self._webhooks:
+                return 404
+        elif endpoint.keys is not None and not has_key(request, query, endpoint.keys):
             return 401
-        if endpoint.function.spec.disabled and not has_key(request, query, self._master):
+        elif endpoint.function.spec.disabled and not has_key(request, query, self._master):
             return 404
         limit = self._host.max_outstanding_requests
         return 429 if limit is not None and self.outstanding >= limit else 0
+
+    def _admits_own(
+        self, webhook: str | None, request: Request, path: str, query: dict[str, str]
+    ) -> bool:
+        if webhook is not None:
+            return self._webhooks.admits(webhook, request, query)
+        return _is_ping(path) or has_key(request, query, self._master)
 
     def _start(self, call: HttpCall) -> None:
         call.follow()
         if self._host.max_concurrent_requests is None:
             call.begin()
         else:
-            self._waiting.append(call)
+            self._waiting.append(call.begin)
             self._start_waiting()
 
     async def _start_when_whole(self, call: HttpCall, whole: WholeBody) -> None:
@@ -163,33 +170,72 @@ class Dispatcher:
         else:
             self._start(call)
 
-    async def _call_host(
+    def _take_own(
         self,
         session: Session,
         request: Request,
+        path: str,
         query: dict[str, str],
+        body: bytes,
+        added: HostHeaders | None,
+    ) -> None:
+        """Take a request to the admin API or to a webhook."""
+        webhook, segments = _webhook_name(path), split_path(path)
+        answer: Answer
+        if webhook is None:
+            answer, max_bytes = partial(self._call_admin, request, segments[1:]), None
+        elif self._pool.available or request.more:
+            handle = partial(self._webhooks.handle, webhook, segments[3:], request, query)
+            answer, max_bytes = partial(self._in_turn, handle), webhook_max_bytes(webhook)
+        else:
+            session.send(Refused(request.id))  # so that another instance may take it
+            return
+        self.outstanding += 1
+        whole = None
+        if request.more and not _is_ping(path):  # a ping needs no key, so its body is not read
+            whole = WholeBody(self._room, session, request.id, body, max_bytes)
+        spawn(self._answer_own(session, request, answer, body, whole, added))
+
+    async def _answer_own(
+        self,
+        session: Session,
+        request: Request,
+        answer: Answer,
         body: bytes,
         whole: WholeBody | None,
         added: HostHeaders | None,
     ) -> None:
-        """Answer a request to the admin API or to a webhook."""
-        status, headers, answer = 500, list[tuple[str, str]](), b""
-        path = request.target.partition("?")[0]
+        status, headers, text = 500, list[tuple[str, str]](), b""
         try:
-            body = body if whole is None else await whole.read()
-            answering: Awaitable[responses.Response]
-            if webhook := _webhook_path(path):
-                answering = self._webhooks.handle(request, webhook, query, body)
-            else:
-                answering = self._admin(request, split_path(path)[1:], body, self._host)
-            status, headers, answer = await answering
+            status, headers, text = await answer(body if whole is None else await whole.read())
         except NotCollected as error:
-            status, headers, answer = _no_room(error)
+            status, headers, text = _no_room(error)
+        except TooLarge as error:
+            status, headers, text = 413, responses.TEXT, f"{error}\n".encode()
         finally:
             if whole is not None:
                 whole.close()
             self.outstanding -= 1
-            session.respond(request.id, status, with_host_headers(headers, added), answer)
+            session.respond(request.id, status, with_host_headers(headers, added), text)
+
+    async def _call_admin(
+        self, request: Request, path: list[str], body: bytes
+    ) -> responses.Response:
+        return await self._admin(request, path, body, self._host)
+
+    async def _in_turn(self, answer: Answer, body: bytes) -> responses.Response:
+        """Answer a webhook's request once it has a place under maxConcurrentRequests."""
+        if self._host.max_concurrent_requests is None:
+            return await answer(body)
+        turn = asyncio.Event()
+        self._waiting.append(turn.set)
+        self._start_waiting()
+        await turn.wait()
+        try:
+            return await answer(body)
+        finally:
+            self._running -= 1
+            self._start_waiting()
 
     def _finished(self) -> None:
         self.outstanding -= 1
@@ -202,13 +248,13 @@ class Dispatcher:
     def _start_waiting(self) -> None:
         while self._waiting and self._running < (self._host.max_concurrent_requests or 0):
             self._running += 1
-            self._waiting.popleft().begin()
+            self._waiting.popleft()()
 
 
-def _webhook_path(path: str) -> list[str]:
-    """For one of the host's own routes: the segments from a webhook's name on, if it has one."""
-    segments = split_path(path)
-    return segments[2:] if segments[0].lower() == "runtime" else []
+def _webhook_name(path: str) -> str | None:
+    """The webhook that one of the host's own routes names, or None for the admin API."""
+    segments = split_path(path.lower())
+    return segments[2] if segments[0] == "runtime" else None
 
 
 def _is_ping(path: str) -> bool:

@@ -24,6 +24,10 @@ class NotCollected(Exception):
     """The request cannot run. Its client, if still there, may try again."""
 
 
+class TooLarge(Exception):
+    """The body is over the limit that its receiver set."""
+
+
 class BodyRoom:
     """What all the whole bodies of an instance share."""
 
@@ -35,13 +39,21 @@ class BodyRoom:
 class WholeBody:
     """Receives one request's body. Call `close` when nothing needs the body any more."""
 
-    def __init__(self, room: BodyRoom, session: Session, request_id: int, first: bytes) -> None:
+    def __init__(
+        self,
+        room: BodyRoom,
+        session: Session,
+        request_id: int,
+        first: bytes,
+        max_bytes: int | None = None,
+    ) -> None:
         self.hung_up = False
         """Whether the client left after it had sent everything."""
         self._room, self._session, self._id = room, session, request_id
         self._claim = room.memory.claim()
         self._file: IO[bytes] | None = None
         self._size = 0
+        self._max_bytes = max_bytes
         self._received: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         session.streams[request_id] = self
         self._write(first)
@@ -76,6 +88,11 @@ class WholeBody:
         room = self._room
         self._size += len(data)
         room.disk_bytes += len(data)
+        if self._max_bytes is not None and self._size > self._max_bytes:
+            self._delete_file()
+            error = TooLarge(f"A request to this address may have {self._max_bytes:,} bytes.")
+            self._received.set_exception(error)
+            return
         # One body alone may be as large as the app allows.
         if room.disk_bytes > max(MAX_DISK_BYTES, self._size):
             self._refuse()
