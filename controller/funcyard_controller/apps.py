@@ -16,6 +16,7 @@ from funcyard_controller.revisions import Release, Revisions
 from funcyard_controller.scaling.demand import Backlog, Load, scheduled_duty
 from funcyard_controller.timers import Timers
 from funcyard_controller.watching import Watcher
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, FunctionStatus
 from funcyard_core.wire.control import Assign
 
@@ -94,7 +95,7 @@ class AppState:
             # It did serve, so a new one is likely to as well.
             message = self.revisions.redact(f"Replacing {instance.name}. {problem.message}")
             self._context.driver.record_event(self.app, problem.reason, message, warning=True)
-        elif problem.reason == "StillBroken":
+        elif problem.reason == Reason.STILL_BROKEN:
             self.recovery.note_failure(self._context.now())
         elif release is not None:
             # While the serving revision cannot start, the app may be down, so it is tried sooner.

@@ -8,6 +8,7 @@ from funcyard_controller.driver import Problem
 from funcyard_controller.pins import package_changed
 from funcyard_controller.plans import PlanState
 from funcyard_controller.scaling.demand import count
+from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.wire.control import clip
 
 MAX_NAMED = 5
@@ -16,7 +17,7 @@ MAX_NAMED = 5
 class Condition(NamedTuple):
     type: str
     status: Literal["True", "False", "Unknown"]
-    reason: str
+    reason: Reason | RelayedReason
     message: str = ""
 
 
@@ -33,7 +34,7 @@ def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> C
             f"There is no FunctionPlan {state.plan_name!r} in the namespace "
             f"{state.app.namespace!r}. Create it, or name another in spec.plan."
         )
-        return Condition("Ready", "False", "PlanNotFound", message)
+        return Condition("Ready", "False", Reason.PLAN_NOT_FOUND, message)
     newest = candidate or serving
     mine = [m for m in live if newest and m.record.revision == newest.id]
     problems = [revisions.problem, newest and newest.unfit, state.keyring.problem, unstored]
@@ -50,48 +51,54 @@ def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> C
             f"{', '.join(refused[:MAX_NAMED])}: held by another app, or kept for another "
             "namespace. Remove it from spec.hostnames, here or there."
         )
-        return Condition("Ready", "False", "HostnameTaken", message)
+        return Condition("Ready", "False", Reason.HOSTNAME_TAKEN, message)
     if app.stopped:
-        return Condition("Ready", "True", "Stopped", "spec.replicas is 0.")
+        return Condition("Ready", "True", Reason.STOPPED, "spec.replicas is 0.")
     if candidate is not None:
         doing = "is loading" if mine else "waits for room in the plan"
-        return Condition("Ready", "Unknown", "Loading", f"Revision {candidate.id} {doing}.")
+        return Condition("Ready", "Unknown", Reason.LOADING, f"Revision {candidate.id} {doing}.")
     assert serving is not None
     old = (m for m in state.instances.values() if m.record.revision != serving.id)
     if any(not m.leaving or m.takes_work for m in old) or not state.keyring.complete:
-        return Condition("Ready", "Unknown", "RollingOut", f"Revision {serving.id} is taking over.")
+        return Condition(
+            "Ready", "Unknown", Reason.ROLLING_OUT, f"Revision {serving.id} is taking over."
+        )
     broken, unserved = serving.broken | state.recovery.errors, state.recovery.unserved
     if broken and all(function.name in unserved for function in serving.runnable):
-        return Condition("Ready", "False", "FunctionsBroken", _by_function(broken))
+        return Condition("Ready", "False", Reason.FUNCTIONS_BROKEN, _by_function(broken))
     if not serving.info.functions:
         message = "The app has no functions. Check that the package has its code at the top level."
-        return Condition("Ready", "False", "NoFunctions", message)
-    return Condition("Ready", "True", "Running" if live else "Asleep")
+        return Condition("Ready", "False", Reason.NO_FUNCTIONS, message)
+    return Condition("Ready", "True", Reason.RUNNING if live else Reason.ASLEEP)
 
 
 def functions_healthy(app: AppScaler) -> Condition:
     state, serving = app.state, app.state.revisions.serving
     if serving is None:
-        return Condition("FunctionsHealthy", "Unknown", "NotLoaded", "No revision has loaded yet.")
+        return Condition(
+            "FunctionsHealthy", "Unknown", Reason.NOT_LOADED, "No revision has loaded yet."
+        )
     if broken := state.timers.errors | serving.broken | state.recovery.errors:
         more = "\nWhat did not load will be tried again." if state.recovery.errors else ""
         return Condition(
-            "FunctionsHealthy", "False", "FunctionsBroken", _by_function(broken) + more
+            "FunctionsHealthy", "False", Reason.FUNCTIONS_BROKEN, _by_function(broken) + more
         )
     watches = state.watcher.watches if state.watcher else {}
     errors = {name: watch.error for name, watch in watches.items() if watch.error}
     for instance in state.live:
         errors = (instance.report.trigger_errors if instance.report else {}) | errors
     if errors := {name: error for name, error in errors.items() if error}:
-        return Condition("FunctionsHealthy", "False", "SourceUnavailable", _by_function(errors))
-    return Condition("FunctionsHealthy", "True", "Healthy")
+        return Condition(
+            "FunctionsHealthy", "False", Reason.SOURCE_UNAVAILABLE, _by_function(errors)
+        )
+    return Condition("FunctionsHealthy", "True", Reason.HEALTHY)
 
 
 def instances_healthy(app: AppScaler) -> Condition:
     for instance in app.state.live:
         problem = instance.problem
         if instance.report is not None and instance.report.worker_error:
-            problem = Problem("WorkerCrashing", instance.report.worker_error)
+            problem = Problem(Reason.WORKER_CRASHING, instance.report.worker_error)
         if problem is not None:
             return _false("InstancesHealthy", problem)
     for release in app.state.revisions.in_use:
@@ -99,7 +106,7 @@ def instances_healthy(app: AppScaler) -> Condition:
             return _false("InstancesHealthy", package_changed(release))
         if release.backoff.problem is not None:
             return _false("InstancesHealthy", release.backoff.problem, "It will be tried again.")
-    return Condition("InstancesHealthy", "True", "Healthy")
+    return Condition("InstancesHealthy", "True", Reason.HEALTHY)
 
 
 def scaling_limited(app: AppScaler) -> Condition | None:
@@ -113,30 +120,30 @@ def scaling_limited(app: AppScaler) -> Condition | None:
                 f"The plan {state.plan_name!r} is at its maximumBurst of {plan.maximum_burst}. "
                 "Raise it, or move apps to another plan."
             )
-            return Condition("ScalingLimited", "True", "MaximumBurst", message)
+            return Condition("ScalingLimited", "True", Reason.MAXIMUM_BURST, message)
         if capped:
             message = f"The app is at its maximumInstances of {own_limit}. Raise it to grow."
-            return Condition("ScalingLimited", "True", "MaximumInstances", message)
+            return Condition("ScalingLimited", "True", Reason.MAXIMUM_INSTANCES, message)
     return None
 
 
 def of_plan(plan: PlanState) -> list[Condition]:
     assert plan.spec is not None
     burst = plan.spec.maximum_burst
-    whole = Condition("Ready", "True", "Ready")
+    whole = Condition("Ready", "True", Reason.READY)
     if plan.reserved > burst:
         message = (
             f"Its apps reserve {count(plan.reserved, 'instance')}, and maximumBurst is {burst}. "
             "Raise it, or lower their alwaysReadyInstances or replicas."
         )
-        whole = Condition("Ready", "False", "ReservationsExceedBurst", message)
+        whole = Condition("Ready", "False", Reason.RESERVATIONS_EXCEED_BURST, message)
     elif plan.spec.tier != "Consumption" and plan.spec.minimum_instances > burst:
         message = f"minimumInstances is above maximumBurst, so only {burst} will run. Lower it."
-        whole = Condition("Ready", "False", "MinimumExceedsBurst", message)
+        whole = Condition("Ready", "False", Reason.MINIMUM_EXCEEDS_BURST, message)
     problems = [*(instance.problem for instance in plan.placeholders), plan.backoff.problem]
     if problem := next(filter(None, problems), None):
         return [whole, _false("PlaceholdersHealthy", problem)]
-    return [whole, Condition("PlaceholdersHealthy", "True", "Healthy")]
+    return [whole, Condition("PlaceholdersHealthy", "True", Reason.HEALTHY)]
 
 
 def _by_function(errors: Mapping[str, str]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 from pydantic import ConfigDict
 
 from funcyard_bindings.contract import WorkloadIdentity
+from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.resources import (
     FunctionAppSpec,
     FunctionAppStatus,
@@ -34,7 +35,7 @@ REVISION_FIELDS = (
 class Problem(Exception):
     """Why something cannot be done, fit for a condition. Drivers raise it or report it."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: Reason | RelayedReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
         self.message = message

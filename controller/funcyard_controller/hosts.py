@@ -14,6 +14,7 @@ from funcyard_controller.control_server import Connection
 from funcyard_controller.driver import Caller, Problem
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.reports import bounded_inspection, bounded_report
+from funcyard_core.reasons import Reason
 from funcyard_core.wire.channel import ProtocolError
 from funcyard_core.wire.control import (
     AskDrain,
@@ -166,7 +167,7 @@ class Host:
         error = ""
         try:
             if (app := self._app_of(self._instance)) is None:
-                raise Problem("NoApp", "This instance has no app.")
+                raise Problem(Reason.NO_APP, "This instance has no app.")
             await app.keyring.change(change.name, change.value)
         except Problem as problem:
             error = problem.message

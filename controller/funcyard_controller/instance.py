@@ -14,6 +14,7 @@ from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, de
 from funcyard_controller.cpu_budget import CpuBudget
 from funcyard_controller.driver import Instance, Problem, Shape
 from funcyard_controller.snapshot import InstancePhase
+from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.wire.control import AppInfo, HostReport
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ class TrackedInstance:
 
     def removed(self) -> None:
         if self._unmade is None:
-            self.fail(Problem("InstanceEnded", "The instance ended unasked."), drain=False)
+            self.fail(Problem(Reason.INSTANCE_ENDED, "The instance ended unasked."), drain=False)
             self.gone = True
         else:
             # An attempt that is still under way could bring it back, uncounted.
@@ -217,7 +218,7 @@ class TrackedInstance:
         excused = now_s - self._context.deaf_s < RECONNECT_S and now_s - self._heard_s < EXCUSED_S
         absent = self.host is None and not excused
         if self.record.ended:
-            ended = Problem("InstanceEnded", "The instance ended unasked. See its logs.")
+            ended = Problem(Reason.INSTANCE_ENDED, "The instance ended unasked. See its logs.")
             self.fail(self.problem or ended, drain=False)
         elif self.leaving:
             silent_s = now_s - max(self._left_s, self._heard_s) if absent else 0
@@ -230,7 +231,7 @@ class TrackedInstance:
 
     def _check_report(self, report: HostReport, now_s: float) -> None:
         if report.phase == "failed":
-            self.fail(Problem(report.reason, report.error), drain=False)
+            self.fail(Problem(RelayedReason(report.reason), report.error), drain=False)
         elif report.phase == "draining":
             self.leave()
         elif report.revision and report.revision != self.record.revision:
@@ -241,7 +242,7 @@ class TrackedInstance:
             limit_s = self._context.options.load_timeout_s
             self.fail(
                 Problem(
-                    "LoadTimeout",
+                    Reason.LOAD_TIMEOUT,
                     f"The app did not load within {limit_s:g} s. Look for a call that blocks "
                     "while its modules are imported, or in its warmup function.",
                 ),
@@ -249,14 +250,16 @@ class TrackedInstance:
             )
         elif self.restarts > MAX_RESTARTS_WHILE_LOADING and self.ready_s == math.inf:
             crashed = "The host keeps restarting while the app loads. See its logs and memory use."
-            self.fail(Problem("HostCrashing", crashed), drain=False)
+            self.fail(Problem(Reason.HOST_CRASHING, crashed), drain=False)
 
     def _silence(self) -> Problem:
         if self.report is None:
             advice = "See its logs, and check that it can reach the controller."
-            return Problem("HostNotConnected", f"The instance's host never connected. {advice}")
+            return Problem(
+                Reason.HOST_NOT_CONNECTED, f"The instance's host never connected. {advice}"
+            )
         advice = "It has crashed, frozen or lost the network; see its logs."
-        return Problem("HostLost", f"The instance's host fell silent. {advice}")
+        return Problem(Reason.HOST_LOST, f"The instance's host fell silent. {advice}")
 
     def sync(self) -> None:
         """Have the driver catch up with what was decided, one call at a time."""
@@ -313,7 +316,7 @@ class TrackedInstance:
             self.gone = not doubted
         except BaseException as error:
             message = f"The instance could not be created ({type(error).__name__}); trying again."
-            self._doubt = Problem("CreateFailed", message)
+            self._doubt = Problem(Reason.CREATE_FAILED, message)
             self.changed()
             raise
         self._unmade = self._doubt = None

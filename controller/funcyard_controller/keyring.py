@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
 from funcyard_controller.driver import FunctionApp, Problem
 from funcyard_core import keys as names
+from funcyard_core.reasons import Reason
 
 MAX_KEYS = 2000
 MAX_VALUE = 256
@@ -60,13 +61,15 @@ class Keyring:
 
     async def change(self, name: str, value: str | None) -> None:
         if not _NAME.fullmatch(name):
-            raise Problem("BadKey", "A key's name may have only letters, digits, '-' and '_'.")
+            raise Problem(
+                Reason.BAD_KEY, "A key's name may have only letters, digits, '-' and '_'."
+            )
         if value is None and name == names.MASTER:
-            raise Problem("BadKey", "The master key can be replaced, but not deleted.")
+            raise Problem(Reason.BAD_KEY, "The master key can be replaced, but not deleted.")
         if value is not None and not (0 < len(value) <= MAX_VALUE and value.isprintable()):
-            raise Problem("BadKey", f"A key must be 1 to {MAX_VALUE} printable characters.")
+            raise Problem(Reason.BAD_KEY, f"A key must be 1 to {MAX_VALUE} printable characters.")
         if value is not None and name not in self.keys and len(self.keys) >= MAX_KEYS:
-            raise Problem("BadKey", f"The app has {MAX_KEYS} keys already. Delete some.")
+            raise Problem(Reason.BAD_KEY, f"The app has {MAX_KEYS} keys already. Delete some.")
         await self._store({name: value}, overwrite=True)
 
     def _set(self, keys: Mapping[str, str]) -> None:
@@ -96,7 +99,9 @@ class Keyring:
             except Exception as error:
                 log.warning("Could not store the keys of %s: %s", self._app.name, describe(error))
                 cause = error.message if isinstance(error, Problem) else type(error).__name__
-                self.problem = Problem("KeysNotStored", f"The app's keys cannot be stored: {cause}")
+                self.problem = Problem(
+                    Reason.KEYS_NOT_STORED, f"The app's keys cannot be stored: {cause}"
+                )
                 self._changed()
             if self._missing:
                 failures += 1

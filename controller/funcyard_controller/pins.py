@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from funcyard_controller.driver import Problem
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.revisions import Release
+from funcyard_core.reasons import Reason
 
 
 def check_package(instance: TrackedInstance, release: Release) -> None:
@@ -17,7 +18,11 @@ def check_package(instance: TrackedInstance, release: Release) -> None:
     if not release.may_change or instance.leaving:
         return
     pin, problem = release.revision.pin, instance.problem
-    if _is_image_digest(pin) and problem is not None and problem.reason == "ImagePullBackOff":
+    if (
+        _is_image_digest(pin)
+        and problem is not None
+        and problem.reason == Reason.IMAGE_PULL_BACK_OFF
+    ):
         release.stale = True  # a registry may delete an image that has lost its tag
     if release.revision.spec.package.image:
         found = instance.record.image_id if instance.observed else None
@@ -66,7 +71,7 @@ def package_changed(release: Release) -> Problem:
     else:
         what, remedy = "The zip at package.path", "give each zip its own name"
     return Problem(
-        "PackageChanged",
+        Reason.PACKAGE_CHANGED,
         f"{what} is no longer the one that revision {release.id} loaded, so that revision can "
         "start no more instances. What is there now rolls out as a new revision, if it loads. To "
         f"go back, put the old one back; to choose when code changes, {remedy}.",

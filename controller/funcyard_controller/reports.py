@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from funcyard_core.keys import VALID_NAME
+from funcyard_core.reasons import Reason
 from funcyard_core.wire.control import (
     LATENCY_BUCKETS_S,
     AppInfo,
@@ -31,12 +32,14 @@ T = TypeVar("T")
 
 def bounded_report(report: HostReport) -> HostReport:
     if report.info is not None and (error := excess(report.info)):
-        return HostReport(phase="failed", reason="BadConfiguration", error=error)
+        return HostReport(phase="failed", reason=Reason.BAD_CONFIGURATION, error=error)
     return replace(
         report,
         app="",
         revision=report.revision[:MAX_NAME],
-        reason=report.reason if re.fullmatch(r"[A-Za-z]{1,40}", report.reason) else "LoadFailed",
+        reason=report.reason
+        if re.fullmatch(r"[A-Za-z]{1,40}", report.reason)
+        else Reason.LOAD_FAILED,
         error=clip(report.error),
         info=report.info and _bounded_info(report.info),
         http_calls=_calls(report.http_calls),

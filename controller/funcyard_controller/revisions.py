@@ -11,6 +11,7 @@ from funcyard_controller.driver import REVISION_FIELDS, FunctionApp, Problem, Re
 from funcyard_controller.reports import excess
 from funcyard_core.config import Settings, integer
 from funcyard_core.errors import AppConfigError
+from funcyard_core.reasons import Reason
 from funcyard_core.redaction import Redactor
 from funcyard_core.resources import FunctionAppSpec, FunctionPlanSpec, FunctionStatus, PodOptions
 from funcyard_core.wire.control import MAX_BODY_BYTES, AppInfo, Assign, FunctionInfo, Package, clip
@@ -57,7 +58,7 @@ class Release:
         try:
             return integer(self.settings.get(name) or default, f"The setting {name}", 1, highest)
         except AppConfigError as error:
-            raise Problem("BadConfiguration", str(error)) from None
+            raise Problem(Reason.BAD_CONFIGURATION, str(error)) from None
 
     def learn(self, info: AppInfo) -> dict[str, str]:
         """Take in a host's description. Returns the errors of the functions that it lacks.
@@ -135,7 +136,9 @@ class Release:
         try:
             if spec.package.stored and not context.options.stored_package_url:
                 remedy = "Install the package store, or give the package by url."
-                raise Problem("BadPackage", f"There is no store for `package.stored`. {remedy}")
+                raise Problem(
+                    Reason.BAD_PACKAGE, f"There is no store for `package.stored`. {remedy}"
+                )
             self.fingerprint = context.driver.fingerprint(shape, namespace)
             self.shape, self.unfit = shape, None
         except Problem as problem:

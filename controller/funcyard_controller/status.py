@@ -12,6 +12,7 @@ from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, de
 from funcyard_controller.driver import Problem
 from funcyard_controller.plans import PlanState
 from funcyard_core import resources
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import APP_LABEL, FunctionAppStatus, FunctionPlanStatus
 from funcyard_core.service import timestamp
 
@@ -141,7 +142,7 @@ class AppReporter:
             conditions.ready(app, self._hostnames[1], self._unstored),
             conditions.functions_healthy(app),
             conditions.instances_healthy(app),
-            self._limit or Condition("ScalingLimited", "False", "WithinLimits"),
+            self._limit or Condition("ScalingLimited", "False", Reason.WITHIN_LIMITS),
         ]
         redact = app.state.revisions.redact
         self.conditions = [
@@ -208,10 +209,12 @@ class AppReporter:
         decisions = self._app.journal.unannounced
         while decisions:
             decision = decisions.popleft()
-            reason = "ScaledOut" if decision.after > decision.before else "ScaledIn"
+            reason = Reason.SCALED_OUT if decision.after > decision.before else Reason.SCALED_IN
             record(app, reason, journal.words(decision))
         if status.revision != before.revision:
-            record(app, "RevisionLoaded", f"Revision {status.revision} has loaded, and serves.")
+            record(
+                app, Reason.REVISION_LOADED, f"Revision {status.revision} has loaded, and serves."
+            )
         now = {new.type: (new.reason, new.message) for new in status.conditions}
         told = {
             old.reason

@@ -16,6 +16,7 @@ from funcyard_bindings.registry import Extensions
 from funcyard_core.config import Settings
 from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage
+from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.redaction import redact
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import worker as wire
@@ -44,7 +45,7 @@ _CONSOLE = "Host.Function.Console"
 
 
 class LoadFailed(Exception):
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: Reason | RelayedReason, message: str) -> None:
         super().__init__(redact(message))
         self.reason = reason
 
@@ -113,15 +114,17 @@ async def load_app(
         directory, digest = await asyncio.to_thread(fetch_package, assign.package, options)
         fetched(digest)
         if assign.package.pin not in ("", digest):
-            raise LoadFailed("PackageChanged", "The zip is not the one that this revision loaded.")
+            raise LoadFailed(
+                Reason.PACKAGE_CHANGED, "The zip is not the one that this revision loaded."
+            )
         host = read_host_json(directory, settings, assign.tier)
         redact.add_document(host.document)
         check_head(200, host.custom_headers)
         environment = worker_environment(assign, options, directory)
     except BadPackage as error:
-        raise LoadFailed("BadPackage", str(error)) from None
+        raise LoadFailed(Reason.BAD_PACKAGE, str(error)) from None
     except AppConfigError as error:
-        raise LoadFailed("BadConfiguration", str(error)) from None
+        raise LoadFailed(Reason.BAD_CONFIGURATION, str(error)) from None
 
     prefix = str(uuid.uuid4())[:24]
     logs = FunctionLogs(key, options.instance, prefix)
@@ -140,7 +143,7 @@ async def load_app(
     loaded = await pool.load(Work(context, load, host.timeout_s, on_log))
     logs.flush()
     if loaded.error:
-        raise LoadFailed(loaded.reason or "ImportError", loaded.error)
+        raise LoadFailed(RelayedReason(loaded.reason) or Reason.IMPORT_ERROR, loaded.error)
 
     extensions = Extensions(
         BindingContext(
@@ -161,7 +164,7 @@ async def load_app(
     try:
         webhooks = Webhooks(runtime, functions, extensions)
     except AppConfigError as error:
-        raise LoadFailed("BadConfiguration", str(error)) from None
+        raise LoadFailed(Reason.BAD_CONFIGURATION, str(error)) from None
     dispatcher = Dispatcher(
         runtime, functions, host, assign, admin.handle, webhooks, options.memory_bytes
     )
@@ -184,7 +187,7 @@ def _open_functions(
 ) -> list[Function]:
     if not declared:
         raise LoadFailed(
-            "BadPackage",
+            Reason.BAD_PACKAGE,
             "The app has no functions. Its top folder needs the code that registers them, such "
             "as function_app.py, or a folder with a function.json for each.",
         )
@@ -195,10 +198,12 @@ def _open_functions(
         _log_broken(function)
     working = {function.name for function in functions if not function.error}
     if assign.must_recover and working.isdisjoint(assign.must_recover):
-        raise LoadFailed("StillBroken", "The functions that were tried again still do not load.")
+        raise LoadFailed(
+            Reason.STILL_BROKEN, "The functions that were tried again still do not load."
+        )
     if regressed := [function for function in broken if function.name in assign.must_load]:
         causes = " ".join(f"{function.name}: {function.error}" for function in regressed[:3])
-        raise LoadFailed("FunctionsBroken", f"Functions that worked no longer load. {causes}")
+        raise LoadFailed(Reason.FUNCTIONS_BROKEN, f"Functions that worked no longer load. {causes}")
     return functions
 
 

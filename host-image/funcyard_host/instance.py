@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from funcyard_bindings import registry
+from funcyard_core.reasons import Reason
 from funcyard_core.redaction import redact
 from funcyard_core.service import log_fields, spawn, tune_process
 from funcyard_core.tracing import start_tracing
@@ -212,7 +213,9 @@ class Instance:
             return
         except Exception as error:
             log.exception("The host failed while it loaded the app")
-            self._fail(LoadFailed("WorkerFailed", f"The host failed with {type(error).__name__}."))
+            self._fail(
+                LoadFailed(Reason.WORKER_FAILED, f"The host failed with {type(error).__name__}.")
+            )
             return
         self.app = app
         app.set_keys(assign.keys)
@@ -230,7 +233,8 @@ class Instance:
         self._report()
 
     def _fail(self, failure: LoadFailed) -> None:
-        if failure.reason not in ("StillBroken", "PackageChanged"):  # the app lives on without it
+        # After these two, the app carries on without this instance, so they are not errors.
+        if failure.reason not in (Reason.STILL_BROKEN, Reason.PACKAGE_CHANGED):
             log.error("The app cannot load: %s", failure)
         self._failure = failure
         spawn(self.pool.stop())

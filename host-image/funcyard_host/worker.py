@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any, NoReturn
 
 from funcyard_core.errors import AppConfigError
+from funcyard_core.reasons import Reason
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import PROTOCOL_ERROR
@@ -99,7 +100,7 @@ class Worker(WorkerCalls):
             try:
                 await self._run()
             except AppConfigError as error:
-                self._give_up(wire.Loaded([], str(error), "BadConfiguration"))
+                self._give_up(wire.Loaded([], str(error), Reason.BAD_CONFIGURATION))
                 reason = str(error)
             except _Down as down:
                 reason = str(down)
@@ -119,7 +120,7 @@ class Worker(WorkerCalls):
             ) > 0:
                 self.error = f"{self.name} keeps crashing: it {reason}. Its logs may say why."
                 self.cannot_load = not had_loaded
-                self._give_up(wire.Loaded([], self.error, "WorkerFailed"))
+                self._give_up(wire.Loaded([], self.error, Reason.WORKER_FAILED))
                 self._changed()
                 await asyncio.sleep(min(0.25 * 2**excess, MAX_BACK_OFF_S))
 

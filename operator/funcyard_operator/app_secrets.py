@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from funcyard_controller import stored_revisions
 from funcyard_controller.driver import FunctionApp, Problem, Revision
 from funcyard_core import keys
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import APP_LABEL
 from funcyard_kube.api import Api
 from funcyard_kube.errors import ApiError
@@ -92,7 +93,7 @@ class AppSecrets:
                         continue
                     if error.status in (403, 413, 422):
                         message = f"The Secret {name} cannot be written: {error}"
-                        raise Problem("SecretRefused", message) from None
+                        raise Problem(Reason.SECRET_REFUSED, message) from None
                     raise
             self._secrets.observe(body)
             return Entries.of(SECRETS, body)

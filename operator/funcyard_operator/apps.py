@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from funcyard_controller import stored_revisions
 from funcyard_controller.driver import FunctionApp, Plan, Problem, Revision
 from funcyard_core import keys
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import (
     NO_PACKAGE,
     FunctionAppSpec,
@@ -86,10 +87,10 @@ def app_from_body(body: Json) -> FunctionApp:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, ("spec", *first["loc"])))
-        problem = Problem("InvalidSpec", f"{where}: {first['msg']}.")
+        problem = Problem(Reason.INVALID_SPEC, f"{where}: {first['msg']}.")
     if spec.package.stored == NO_PACKAGE:
         problem = Problem(
-            "AwaitingPackage",
+            Reason.AWAITING_PACKAGE,
             "funcyard publish is uploading the package. If it was interrupted, run it again.",
         )
     return FunctionApp(
@@ -154,7 +155,7 @@ def awaits_keys(app: FunctionApp) -> bool:
     Keys outlive their app, and an app that awaits its package may be removed again in a moment.
     """
     reason = app.problem and app.problem.reason
-    return not app.keys and reason in ("KeysMissing", "AwaitingPackage")
+    return not app.keys and reason in (Reason.KEYS_MISSING, Reason.AWAITING_PACKAGE)
 
 
 def stored_keys(secret: Entries | None) -> dict[str, str]:
@@ -169,7 +170,7 @@ def stored_keys(secret: Entries | None) -> dict[str, str]:
 def check_revisions_secret(app: FunctionApp, secret: Entries | None) -> None:
     if secret is not None and secret.type != stored_revisions.SECRET_TYPE:
         raise Problem(
-            "SecretConflict",
+            Reason.SECRET_CONFLICT,
             "funcyard keeps the app's revisions in the Secret "
             f"{stored_revisions.secret_name(app.name)}, "
             "but one of that name exists that it did not make. Rename that Secret or the app.",
@@ -192,7 +193,7 @@ def _settings(app: FunctionApp, lookup: Lookup) -> dict[str, str]:
         entries = lookup(ref)
         if entries is None:
             raise Problem(
-                "SettingsMissing",
+                Reason.SETTINGS_MISSING,
                 f"settingsFrom names the {what}, which does not exist in the namespace "
                 f"{app.namespace}. Create it, or take it out of settingsFrom.",
             )
@@ -201,7 +202,7 @@ def _settings(app: FunctionApp, lookup: Lookup) -> dict[str, str]:
                 settings[name] = value.decode()
             except UnicodeDecodeError:
                 raise Problem(
-                    "InvalidSettings",
+                    Reason.INVALID_SETTINGS,
                     f"The entry {name} of the {what} is not UTF-8 text, so it cannot be an app "
                     "setting. Mount it as a volume instead.",
                 ) from None
@@ -215,7 +216,7 @@ def _check_size(text: bytes) -> None:
         len(text) > MAX_RAW_BYTES or len(zlib.compress(text)) > MAX_PACKED_BYTES
     ):
         raise Problem(
-            "TooLarge",
+            Reason.TOO_LARGE,
             f"The app's inline files and settings are over the limit of {MAX_PACKED_BYTES >> 10} "
             f"KiB compressed or {MAX_RAW_BYTES >> 20} MiB in all. Ship the code with `funcyard "
             "publish`, and mount large Secrets as volumes.",

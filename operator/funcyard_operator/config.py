@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from funcyard_controller.driver import Problem, Shape
+from funcyard_core.reasons import Reason
 
 CONTROL_PORT = 7000
 METRICS_PORT = 9090
@@ -55,7 +56,7 @@ class Config(Section, kw_only=True):
         stack = self.stacks.get(shape.stack)
         if stack is None:
             raise Problem(
-                "UnknownRuntime",
+                Reason.UNKNOWN_RUNTIME,
                 f"This cluster has no image for the stack {shape.stack}. It has: "
                 f"{', '.join(self.stacks)}. Add one under `stacks` in the chart's values.",
             )
@@ -64,7 +65,7 @@ class Config(Section, kw_only=True):
         if version not in images:
             how, key = (" in process", "inProcess") if shape.in_process else ("", "versions")
             raise Problem(
-                "UnknownRuntime",
+                Reason.UNKNOWN_RUNTIME,
                 f"This cluster has no image to run {shape.stack} {version}{how}. Set "
                 f"runtime.version to a known one ({', '.join(images) or 'there is none'}), or add "
                 f"an image under stacks.{shape.stack}.{key} in the chart's values.",

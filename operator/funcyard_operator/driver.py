@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_controller.driver import Caller, FunctionApp, Instance, Plan, Problem, Revision, Shape
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
 from funcyard_kube.api import Api
 from funcyard_kube.errors import ApiError
@@ -60,7 +61,7 @@ class PodDriver:
         for kind, what, name in required_objects(shape.pod):
             if not await self._api.get(replace(kind, metadata_only=True), namespace, name):
                 raise Problem(
-                    "VolumeMissing",
+                    Reason.VOLUME_MISSING,
                     f"The app's volumes name the {what} {name}, which does not exist in the "
                     f"namespace {namespace}. Create it, or mark the volume optional.",
                 )
@@ -79,7 +80,9 @@ class PodDriver:
             now = instance_from_pod(pod)
             if (now.app_uid, now.revision) == (instance.app_uid, instance.revision):
                 return
-        raise Problem("PlaceholderTaken", f"The placeholder {instance.name} is gone or taken.")
+        raise Problem(
+            Reason.PLACEHOLDER_TAKEN, f"The placeholder {instance.name} is gone or taken."
+        )
 
     async def delete_instance(self, instance: Instance, *, drain: bool = True) -> None:
         # With a grace period of 0 the pod would vanish while its containers still ran.
@@ -128,11 +131,13 @@ class PodDriver:
     def record_event(
         self, app: FunctionApp, reason: str, message: str, *, warning: bool = False
     ) -> None:
-        self._events.record(app, reason, message, warning=warning and reason != "AwaitingPackage")
+        self._events.record(
+            app, reason, message, warning=warning and reason != Reason.AWAITING_PACKAGE
+        )
 
 
 def _refusal(error: ApiError, instance: Instance) -> Problem:
     # Without the pod's name, the next refusal reads the same and the status stays as it is.
     cause = str(error).replace(f' "{instance.name}"', "").removeprefix("pods is forbidden: ")
-    reason = "QuotaExceeded" if "exceeded quota" in cause else "PodRefused"
+    reason = Reason.QUOTA_EXCEEDED if "exceeded quota" in cause else Reason.POD_REFUSED
     return Problem(reason, f"Kubernetes refused the app's pod: {cause}")

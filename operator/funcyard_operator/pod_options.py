@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from funcyard_controller.driver import Problem
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import PodOptions
 from funcyard_kube.objects import CONFIG_MAPS, SECRETS, Json, Kind
 from funcyard_kube.tokens import TOKEN_AUDIENCE
@@ -81,4 +82,4 @@ def _check_volume(volume: Json) -> None:
 
 
 def _refused(message: str) -> Problem:
-    return Problem("InvalidPodOptions", message)
+    return Problem(Reason.INVALID_POD_OPTIONS, message)

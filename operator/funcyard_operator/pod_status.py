@@ -3,6 +3,7 @@
 import re
 
 from funcyard_controller.driver import Instance, Problem
+from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.resources import APP_LABEL, PLAN_LABEL, REVISION_LABEL
 from funcyard_kube.objects import Json, created_s
 from funcyard_operator.pods import APP_DIR, APP_UID_LABEL, PACKAGE_CONTAINER, SHAPE_LABEL
@@ -53,9 +54,9 @@ def _problem(status: Json) -> Problem | None:
     for condition in status.get("conditions", []):
         if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
             cause = condition.get("message", "")
-            return Problem("Unschedulable", f"No node can take the pod: {cause}")
+            return Problem(Reason.UNSCHEDULABLE, f"No node can take the pod: {cause}")
     if status.get("phase") == "Failed" and status.get("reason"):  # as when evicted for disk
-        return Problem(status["reason"], status.get("message", ""))
+        return Problem(RelayedReason(status["reason"]), status.get("message", ""))
     containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
     return next(filter(None, map(_container_problem, containers)), None)
 
@@ -67,27 +68,28 @@ def _container_problem(container: Json) -> Problem | None:
     if waiting.get("reason") in _NO_IMAGE:
         # One text for all of these, between which the kubelet alternates.
         return Problem(
-            "ImagePullBackOff",
+            Reason.IMAGE_PULL_BACK_OFF,
             f"The image {container['image']} cannot be pulled. Check its name and "
             "imagePullSecrets; the pod's events have the registry's answer.",
         )
     if waiting.get("reason") in _CANNOT_START:
-        return Problem(waiting["reason"], f"Container {name}: {waiting.get('message', '')}")
+        reason = RelayedReason(waiting["reason"])
+        return Problem(reason, f"Container {name}: {waiting.get('message', '')}")
     if name == PACKAGE_CONTAINER and ended.get("exitCode"):
         return Problem(
-            "BadPackage",
+            Reason.BAD_PACKAGE,
             f"The image {container['image']} must hold the app at {APP_DIR}, readable by all "
             f"users. Copying it failed: {ended.get('message', '').strip()[:300]}",
         )
     if waiting.get("reason") == "CrashLoopBackOff":
         if ended.get("reason") == "OOMKilled":
             return Problem(
-                "OutOfMemory",
+                Reason.OUT_OF_MEMORY,
                 f"Container {name} keeps running out of memory. Choose a larger sku, or fewer "
                 "workers.",
             )
         return Problem(
-            "CrashLoopBackOff",
+            Reason.CRASH_LOOP_BACK_OFF,
             f"Container {name} keeps ending, last with code {ended.get('exitCode')}. Its log "
             "(kubectl logs --previous) has the cause.",
         )

@@ -13,6 +13,7 @@ import logging
 from funcyard_controller import stored_revisions
 from funcyard_controller.driver import FunctionApp, Problem
 from funcyard_core import keys
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import GROUP
 from funcyard_kube.api import RETRY_S, Api
 from funcyard_kube.errors import ApiError
@@ -46,7 +47,7 @@ def missing_keys(app: FunctionApp, mark: str) -> Problem | None:
     if mark == own_mark(app) or not mark.startswith(f"{app.name}/"):
         return None
     return Problem(
-        "KeysMissing",
+        Reason.KEYS_MISSING,
         f"The app was restored from an export, but its Secret {keys.secret_name(app.name)} was "
         "not. Restore that too or, for new keys, run `kubectl annotate functionapp "
         f"{app.name} -n {app.namespace} {KEYS_ANNOTATION}-`.",

@@ -7,6 +7,7 @@ from decimal import Decimal
 from kubernetes.utils.quantity import parse_quantity
 
 from funcyard_controller.driver import Problem
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import FunctionPlanSpec, InstanceResources
 from funcyard_core.skus import sku_of
 from funcyard_kube.objects import Json
@@ -41,7 +42,7 @@ def sizes(plan: FunctionPlanSpec, workers: int) -> Sizes:
     for name, amount in requests.items():
         if amount > limits.get(name, amount):
             raise Problem(
-                "InvalidResources",
+                Reason.INVALID_RESOURCES,
                 f"The plan requests more {name} than an instance's limit. Raise "
                 "resources.limits, or choose a larger sku.",
             )
@@ -77,12 +78,12 @@ def _parse(quantities: dict[str, str | int], section: str) -> dict[str, Decimal]
             valid = False
         if not valid:
             raise Problem(
-                "InvalidResources",
+                Reason.INVALID_RESOURCES,
                 f"The plan's resources.{section}.{name} must be a quantity such as 500m or 1Gi.",
             )
         if name == "memory" and section == "limits" and parsed[name] < 128 << 20:
             raise Problem(
-                "InvalidResources",
+                Reason.INVALID_RESOURCES,
                 "The plan's resources.limits.memory is under 128Mi, in which no instance can "
                 "run. Write it with its unit, such as 1Gi.",
             )

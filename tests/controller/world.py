@@ -338,7 +338,7 @@ class World:
         async with self._api("adopt"):
             pod = self.pods.get(f"{instance.namespace}/{instance.name}")
             if pod is None or pod.instance.app not in (None, instance.app):
-                raise Problem("PlaceholderGone", "It has gone.")
+                raise Problem("PlaceholderTaken", "It has gone.")
             self._change(
                 pod, app=instance.app, app_uid=instance.app_uid, revision=instance.revision
             )

@@ -10,18 +10,21 @@ from funcyard_cli.cluster.progress import say, step
 from funcyard_cli.errors import CommandError
 from funcyard_cli.options import Format
 from funcyard_cli.output import plain, print_json, table, warning
+from funcyard_core.reasons import Reason
 from funcyard_core.redaction import redact
 
 # How long a failure may last before it counts. These can clear with nobody's help.
-_PATIENCE_S = {
-    "Unschedulable": math.inf,  # a node may be on its way
-    "SettingsMissing": 3,  # the operator may hear of the spec before the Secret
-    **dict.fromkeys(("CreateFailed", "HostLost", "InstanceEnded", "KeysNotStored"), 30),
+_PATIENCE_S: dict[str, float] = {
+    Reason.UNSCHEDULABLE: math.inf,  # a node may be on its way
+    Reason.SETTINGS_MISSING: 3,  # the operator may hear of the spec before the Secret
+    **dict.fromkeys(
+        (Reason.CREATE_FAILED, Reason.HOST_LOST, Reason.INSTANCE_ENDED, Reason.KEYS_NOT_STORED), 30
+    ),
 }
 _SILENCE_S = 5
 _UNSEEN = {
     "status": "Unknown",
-    "reason": "NotSeen",
+    "reason": Reason.NOT_SEEN,
     "message": "The operator has not seen this change. Check that its pods are running.",
 }
 
@@ -39,7 +42,7 @@ async def wait_for_rollout(
 ) -> Object:
     """`restored_package`: the spec is unchanged, but its package was missing until now."""
     name, app = written["metadata"]["name"], written
-    patience_s = _PATIENCE_S | ({"BadPackage": math.inf} if restored_package else {})
+    patience_s = _PATIENCE_S | ({Reason.BAD_PACKAGE: math.inf} if restored_package else {})
     started_s = since_s = time.monotonic()
     reason = told = ""
     with step(f"Waiting for {name} to load"):

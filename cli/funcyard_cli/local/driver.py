@@ -30,6 +30,7 @@ from funcyard_controller.driver import (
     Revision,
     Shape,
 )
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus
 from funcyard_core.service import spawn
 from funcyard_core.skus import sku_of
@@ -81,7 +82,7 @@ class ProcessDriver:
     async def adopt_instance(self, instance: Instance) -> None:
         running = self._running.get(_key(instance))
         if running is None or running.instance.app not in (None, instance.app):
-            raise Problem("PlaceholderGone", f"{instance.name} is no longer a placeholder.")
+            raise Problem(Reason.PLACEHOLDER_TAKEN, f"{instance.name} is no longer a placeholder.")
         self._update(
             running, app=instance.app, app_uid=instance.app_uid, revision=instance.revision
         )
@@ -169,7 +170,7 @@ class ProcessDriver:
             text = f"{'The host' if part == 'host' else f'The launcher of {part}'} {how}"
             log.warning("%s, and starts again.", text, extra={"fields": {"instance": name}})
             if pause_s:
-                self._update(running, problem=Problem("CrashLoopBackOff", f"{text}."))
+                self._update(running, problem=Problem(Reason.CRASH_LOOP_BACK_OFF, f"{text}."))
                 restarted = partial(self._update, running, problem=None)
                 asyncio.get_running_loop().call_later(pause_s, restarted)
 

@@ -11,6 +11,7 @@ from funcyard_cli.local.yaml_file import Document
 from funcyard_core import keys
 from funcyard_core.config import Settings, integer
 from funcyard_core.errors import AppConfigError
+from funcyard_core.reasons import Reason
 from funcyard_core.redaction import redact
 from funcyard_core.resources import (
     AppScale,
@@ -33,7 +34,7 @@ class LocalApp:
     settings: dict[str, str]
     keys: dict[str, str]  # from a Secret among the manifests
     edition: str
-    problem: tuple[str, str] | None = None  # reason and message
+    problem: tuple[Reason, str] | None = None  # reason and message
 
 
 @dataclass
@@ -115,7 +116,7 @@ def _add_manifest_app(
     problem = None
     if spec.package.image or spec.package.stored:
         problem = (
-            "BadPackage",
+            Reason.BAD_PACKAGE,
             "A local run cannot open an image or a stored package. Use package.path, url or files.",
         )
     for source in spec.settings_from:
@@ -126,7 +127,7 @@ def _add_manifest_app(
             settings |= entries or {}
             if entries is None:
                 problem = (
-                    "SettingsMissing",
+                    Reason.SETTINGS_MISSING,
                     f"The {kind} {wanted.name!r} that settingsFrom names is in no manifest of "
                     f"namespace {name[0]!r}. Name its file on the command line too.",
                 )
@@ -142,7 +143,7 @@ def _add(
     source: Path,
     spec: FunctionAppSpec,
     settings: dict[str, str],
-    problem: tuple[str, str] | None = None,
+    problem: tuple[Reason, str] | None = None,
 ) -> None:
     if other := project.apps.get("/".join(name)):
         raise AppConfigError(

@@ -13,6 +13,7 @@ from pathlib import Path
 from funcyard_cli.local.folder import with_environment
 from funcyard_controller.driver import Problem
 from funcyard_core.config import Settings
+from funcyard_core.reasons import Reason
 from funcyard_core.resources import Runtime
 
 # A local run records an app's worker in its node selector, which is part of an instance's shape.
@@ -66,13 +67,17 @@ def launcher(stack: str, labels: Mapping[str, str]) -> Launcher:
 def _packaged(package: str, name: str) -> str:
     spec = importlib.util.find_spec(package)
     if spec is None or not spec.submodule_search_locations:
-        raise Problem("WorkerMissing", f"This funcyard lacks {package}. Install funcyard again.")
+        raise Problem(
+            Reason.WORKER_MISSING, f"This funcyard lacks {package}. Install funcyard again."
+        )
     return os.path.join(next(iter(spec.submodule_search_locations)), name)
 
 
 def _node() -> str:
     if (path := shutil.which("node")) is None:
-        raise Problem("WorkerMissing", "A node app needs `node` on the PATH. Install Node.js.")
+        raise Problem(
+            Reason.WORKER_MISSING, "A node app needs `node` on the PATH. Install Node.js."
+        )
     return path
 
 
@@ -91,10 +96,10 @@ def _microsoft_worker(stack: str, chosen: str | None) -> Path:
     setting = f"languageWorkers__{stack}__workerDirectory"
     if chosen:
         raise Problem(
-            "WorkerMissing", f"The folder that {setting} names has no worker.config.json."
+            Reason.WORKER_MISSING, f"The folder that {setting} names has no worker.config.json."
         )
     raise Problem(
-        "WorkerMissing",
+        Reason.WORKER_MISSING,
         f"A {stack} app needs Microsoft's {stack} worker. Install Azure Functions Core Tools, "
         f"which has it, or set {setting} to the folder that holds its worker.config.json.",
     )

@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from funcyard_core.errors import AppConfigError
+from funcyard_core.reasons import Reason
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
@@ -87,7 +88,7 @@ class Adapter:
         try:
             self.reply(await self.load(load))
         except AppConfigError as error:
-            self.reply(wire.Loaded([], str(error), "ImportError"))
+            self.reply(wire.Loaded([], str(error), Reason.IMPORT_ERROR))
         except Exception as error:
             self.close(f"loading raised {type(error).__name__}")
             raise

@@ -1,0 +1,91 @@
+"""The reasons in conditions and events. docs/troubleshooting.md explains each to users.
+
+Users' scripts and alerts match on these values, so a value never changes. On the wire and in a
+status a reason is a plain string, so that one which this version does not know still passes.
+"""
+
+from enum import StrEnum
+from typing import NewType
+
+# A reason that is passed on as it came: from Kubernetes, a worker, or another version's host.
+RelayedReason = NewType("RelayedReason", str)
+
+
+class Reason(StrEnum):
+    # Nothing is wrong
+    READY = "Ready"
+    RUNNING = "Running"
+    ASLEEP = "Asleep"
+    STOPPED = "Stopped"
+    HEALTHY = "Healthy"
+    WITHIN_LIMITS = "WithinLimits"
+    LOADING = "Loading"
+    ROLLING_OUT = "RollingOut"
+    NOT_LOADED = "NotLoaded"
+    SCALED_OUT = "ScaledOut"
+    SCALED_IN = "ScaledIn"
+    REVISION_LOADED = "RevisionLoaded"
+
+    # The app's spec, or what it refers to
+    PLAN_NOT_FOUND = "PlanNotFound"
+    INVALID_SPEC = "InvalidSpec"
+    INVALID_POD_OPTIONS = "InvalidPodOptions"
+    INVALID_RESOURCES = "InvalidResources"
+    INVALID_SETTINGS = "InvalidSettings"
+    SETTINGS_MISSING = "SettingsMissing"
+    VOLUME_MISSING = "VolumeMissing"
+    KEYS_MISSING = "KeysMissing"
+    AWAITING_PACKAGE = "AwaitingPackage"
+    UNKNOWN_RUNTIME = "UnknownRuntime"
+    WORKER_MISSING = "WorkerMissing"
+    HOSTNAME_TAKEN = "HostnameTaken"
+    TOO_LARGE = "TooLarge"
+
+    # Loading the app
+    BAD_PACKAGE = "BadPackage"
+    PACKAGE_CHANGED = "PackageChanged"
+    BAD_CONFIGURATION = "BadConfiguration"
+    DEPENDENCIES_MISSING = "DependenciesMissing"
+    IMPORT_ERROR = "ImportError"
+    FUNCTIONS_BROKEN = "FunctionsBroken"
+    NO_FUNCTIONS = "NoFunctions"
+    LOAD_TIMEOUT = "LoadTimeout"
+    LOAD_FAILED = "LoadFailed"
+    WORKER_FAILED = "WorkerFailed"
+
+    # Instances
+    CREATE_FAILED = "CreateFailed"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    POD_REFUSED = "PodRefused"
+    UNSCHEDULABLE = "Unschedulable"
+    IMAGE_PULL_BACK_OFF = "ImagePullBackOff"
+    CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+    OUT_OF_MEMORY = "OutOfMemory"
+    INSTANCE_ENDED = "InstanceEnded"
+    HOST_NOT_CONNECTED = "HostNotConnected"
+    HOST_LOST = "HostLost"
+    HOST_CRASHING = "HostCrashing"
+    WORKER_CRASHING = "WorkerCrashing"
+
+    # What the controller reads and writes
+    SOURCE_UNAVAILABLE = "SourceUnavailable"
+    KEYS_NOT_STORED = "KeysNotStored"
+    SECRET_REFUSED = "SecretRefused"
+    SECRET_CONFLICT = "SecretConflict"
+    NOT_SEEN = "NotSeen"
+
+    # Limits
+    MAXIMUM_BURST = "MaximumBurst"
+    MAXIMUM_INSTANCES = "MaximumInstances"
+    RESERVATIONS_EXCEED_BURST = "ReservationsExceedBurst"
+    MINIMUM_EXCEEDS_BURST = "MinimumExceedsBurst"
+
+    # Listed in INTERNAL
+    STILL_BROKEN = "StillBroken"
+    PLACEHOLDER_TAKEN = "PlaceholderTaken"
+    BAD_KEY = "BadKey"
+    NO_APP = "NoApp"
+
+
+# These pass between funcyard's own parts, and reach no condition or event.
+INTERNAL = frozenset({Reason.STILL_BROKEN, Reason.PLACEHOLDER_TAKEN, Reason.BAD_KEY, Reason.NO_APP})
