@@ -1,1 +1,1 @@
-"""What every part of funcyard shares: resources, messages, event sources and the controller."""
+"""What several services share: resources, wire messages, values, configuration and keys."""

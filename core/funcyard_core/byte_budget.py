@@ -19,7 +19,7 @@ class ByteBudget:
         self._ages = itertools.count()
 
     def claim(self, beside: "Claim | None" = None) -> "Claim":
-        """An empty claim. A call that has one already passes it, and they count as equally old."""
+        """A new, empty claim. A call that has one passes it as `beside`, to keep its age."""
         return Claim(self, beside)
 
     def _grant(self) -> None:

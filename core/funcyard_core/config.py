@@ -9,7 +9,7 @@ from typing import Any
 
 import pyjson5
 
-from funcyard_core import credentials
+from funcyard_core import secret_patterns
 from funcyard_core.errors import AppConfigError
 
 MAX_FILE_BYTES = 4 << 20
@@ -128,7 +128,7 @@ class Settings(Mapping[str, str]):
         names = _SETTING.findall(text)
         if (unset := next((name for name in names if name not in self), None)) is not None:
             # In a pasted signature, a piece between two escapes can look like a name.
-            raise missing_setting(text if any(credentials.shaped(text)) else unset)
+            raise missing_setting(text if any(secret_patterns.shaped(text)) else unset)
         if sum(len(self[name]) for name in names) > MAX_RESOLVED_CHARS:
             raise AppConfigError(
                 "The app settings that a binding names between % signs add up to more than "

@@ -52,7 +52,10 @@ class LogStream:
             self._wait_until_below(1, _EXIT_PATIENCE_S)
 
     def _fits(self, lines: bytes) -> bool:
-        """A pipe that is ready takes this much whole, so a last line precedes an abrupt exit."""
+        """Whether the lines can be written now without blocking.
+
+        Lines that skip the queue are not lost if the process then exits abruptly.
+        """
         small = self._is_pipe and len(lines) <= select.PIPE_BUF
         return small and bool(select.select([], [self._descriptor], [], 0)[1])
 

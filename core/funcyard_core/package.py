@@ -20,7 +20,7 @@ _UTF8_FLAG = 0x800
 
 
 class BadPackage(Exception):
-    """The text is for users."""
+    """A package that cannot be used. Users see the text."""
 
 
 def check_zip(source: Path | IO[bytes]) -> None:
@@ -62,7 +62,10 @@ def write_files(files: Mapping[str, str], directory: Path) -> None:
 
 
 class _Bounded:
-    """zipfile parses a zip's whole directory, from one read, before its entries can be counted."""
+    """A file that refuses very large reads.
+
+    zipfile parses a zip's whole directory, from one read, before its entries can be counted.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._read = file.read
@@ -120,7 +123,7 @@ def _entries(
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
-    """`zip` and macOS write UTF-8 names without the flag that says so."""
+    """An entry's name. `zip` and macOS write UTF-8 names without the flag that says so."""
     if not entry.flag_bits & _UTF8_FLAG:
         with suppress(UnicodeError):
             return entry.filename.encode("cp437").decode()

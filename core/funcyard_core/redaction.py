@@ -8,7 +8,7 @@ report of `funcyard check`) passes through a Redactor. That hides two things:
 - the secrets that it was told of. A message may have cut one short, split it, escaped it or changed
   its case, so any 12 characters in a row of one are enough, in any case.
 
-Being told costs nothing: secrets are worked out when there is first something to redact.
+Giving a Redactor settings is cheap: it looks for their secrets only when it first redacts a text.
 """
 
 import json
@@ -19,11 +19,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from funcyard_core import credentials
-from funcyard_core.credentials import MIN_SECRET_CHARS
+from funcyard_core import secret_patterns
+from funcyard_core.secret_patterns import MIN_SECRET_CHARS
 
 _PIECE_CHARS = 12
-# Beyond this many pieces they no longer overlap, which bounds the memory for huge settings.
+# A secret is searched for by its overlapping pieces. Beyond this many, pieces no longer overlap,
+# which bounds the memory that huge settings take.
 _MAX_OVERLAPPING_PIECES = 20_000
 # Conditions are worked out again and again, from the same few texts.
 _CACHED_TEXTS = 64
@@ -52,7 +53,7 @@ class Redactor:
             (name, secret)
             for name, value in dict(settings).items()
             if self._affords(value)
-            for secret in credentials.in_setting(name, value)
+            for secret in secret_patterns.in_setting(name, value)
         )
 
     def add_keys(self, keys: Mapping[str, str]) -> None:
@@ -63,7 +64,7 @@ class Redactor:
         self._unread.append(
             ("", secret)
             for text in filter(self._affords, _texts(document))
-            for secret in credentials.in_text(text)
+            for secret in secret_patterns.in_text(text)
         )
 
     def __call__(self, text: str) -> str:
@@ -123,7 +124,10 @@ class Redactor:
                     yield at, end, label
 
     def _redact(self, text: str) -> str:
-        found = [*self._known(text), *((start, end, "") for start, end in credentials.shaped(text))]
+        found = [
+            *self._known(text),
+            *((start, end, "") for start, end in secret_patterns.shaped(text)),
+        ]
         parts: list[str] = []
         done = 0
         for start, end, label in sorted(found, key=lambda span: span[0]):
@@ -145,5 +149,6 @@ def _texts(document: object) -> Iterator[str]:
             yield value
 
 
-# This process's own. A host tells it of its app; the operator, which serves many, tells it nothing.
+# The Redactor for this process's logs. A host gives it its app's settings. A service that handles
+# many apps gives it none, so there it hides only what has the shape of a credential.
 redact = Redactor()

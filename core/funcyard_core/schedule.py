@@ -50,7 +50,7 @@ class Schedule:
         return hashlib.sha256(f"{self.text} {self.zone}".encode()).hexdigest()[:12]
 
     def is_frequent(self, time_s: float) -> bool:
-        """Whether ticks come less than a minute apart, which turns Azure's monitor off."""
+        """Whether ticks come less than a minute apart, which turns `useMonitor` off."""
         first_s = self.next_after(time_s)
         return first_s < math.inf and self.next_after(first_s) - first_s < 60
 
@@ -66,7 +66,8 @@ class Interval(Schedule):
 @dataclass(frozen=True)
 class Cron(Schedule):
     fields: tuple[tuple[int, ...], ...]
-    # One with a range in its time of day goes on through an hour that the clocks repeat.
+    # Whether its time of day has a range. Such a schedule fires in both rounds of an hour that
+    # daylight saving repeats.
     continuous: bool
 
     def next_after(self, time_s: float) -> float:
@@ -96,7 +97,7 @@ class Cron(Schedule):
         return next_s
 
     def _after(self, local: datetime, fold: int) -> float:
-        """The next match on the clock's face. With `fold`, a repeated time's second round."""
+        """The next local time that matches. `fold` is 1 in a repeated hour's second round."""
         start = local + timedelta(seconds=1)
         for day in self._days(start.date()):
             for clock in self._times(start.time() if day == start.date() else time.min):

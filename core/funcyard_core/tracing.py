@@ -33,7 +33,7 @@ class Tracing:
     def begin(
         self, name: str, headers: dict[str, str], attributes: Mapping[str, str], *, http: bool
     ) -> "Span":
-        """Start a child of the trace in `headers`, and put it there in its parent's place."""
+        """Start a span under the trace in `headers`, and rewrite them to name the new span."""
         span = self._tracer.start_span(
             name,
             self._propagator.extract(headers),

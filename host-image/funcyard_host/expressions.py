@@ -43,7 +43,7 @@ def payload_fields(value: Value) -> dict[str, Any]:
     if value.kind == "bytes" or not _OPENS_OBJECT.match(value.data):
         return {}
     try:
-        # Arrays are no fields, and as objects they would take ten times their text's memory.
+        # Arrays are left out: Azure makes no field of one, and parsing takes ten times its size.
         fields = {
             name: msgspec.json.decode(text)
             for name, text in msgspec.json.decode(value.data, type=dict[str, msgspec.Raw]).items()

@@ -9,26 +9,25 @@ import psutil
 
 from funcyard_core.latency import cumulative_buckets
 from funcyard_core.wire.control import Inspection, ProcessInfo
+from funcyard_host.function import Function
+from funcyard_host.pool import Pool
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
-    from funcyard_host.instance import Instance
-
 
 class Inspector:
-    def __init__(self, instance: "Instance") -> None:
-        self._instance = instance
+    def __init__(self, pool: Pool, restarts: int) -> None:
+        self.app = ["", ""]  # its namespace and name, once the instance is assigned
+        self.functions: list[Function] = []
+        self._pool, self._restarts = pool, restarts
         # psutil measures CPU use from one look at a Process to the next.
         self._processes: dict[int, psutil.Process] = {}
 
     def inspect(self, request_id: int) -> Inspection:
-        instance = self._instance
-        functions = instance.app.functions if instance.app else []
-        rows = [("host", os.getpid(), instance.restarts, sum(f.active for f in functions))]
-        rows += [
-            (w.name, w.slot.pid, w.restarts, w.load) for w in instance.pool.workers if w.slot.pid
-        ]
+        functions = self.functions
+        rows = [("host", os.getpid(), self._restarts, sum(f.active for f in functions))]
+        rows += [(w.name, w.slot.pid, w.restarts, w.load) for w in self._pool.workers if w.slot.pid]
         known, self._processes, processes = self._processes, {}, []
         for name, pid, restarts, calls in rows:
             with contextlib.suppress(psutil.Error):
@@ -40,8 +39,7 @@ class Inspector:
     def collect(self) -> Iterator["Metric"]:
         from prometheus_client import core
 
-        instance, name = self._instance, "funcyard_host_{}".format
-        app = instance.key.split("/", 1) if instance.key else ["", ""]
+        app, name = self.app, "funcyard_host_{}".format
         labels = ["namespace", "app", "function"]
         calls = core.CounterMetricFamily(name("invocations"), "Calls", labels=[*labels, "outcome"])
         duration = core.HistogramMetricFamily(
@@ -51,13 +49,13 @@ class Inspector:
         restarts = core.CounterMetricFamily(
             name("worker_restarts"), "After crashes and timeouts", labels=[*labels[:2], "worker"]
         )
-        for function in instance.app.functions if instance.app else []:
+        for function in self.functions:
             stats, values = function.stats(), [*app, function.name]
             calls.add_metric([*values, "success"], stats.calls - stats.errors)
             calls.add_metric([*values, "failure"], stats.errors)
             duration.add_metric(values, cumulative_buckets(stats.buckets), stats.duration_s)
             active.add_metric(values, function.active)
-        for worker in instance.pool.workers:
+        for worker in self._pool.workers:
             restarts.add_metric([*app, worker.name], worker.restarts)
         yield from (calls, duration, active, restarts)
 

@@ -1,6 +1,13 @@
-"""An instance's life, as its host leads it and reports it to the controller.
+"""The host's side of an instance: its phases, and its reports to the controller.
 
 starting -> placeholder -> loading -> ready or failed; and from any of them, draining.
+
+The host dials the controller and waits, as a placeholder, to be sent Assign. It then loads the app,
+runs the warm-up function, tells FrontEnds that it accepts requests, and starts the listeners last.
+
+A drain goes in this order: stop the listeners and tell FrontEnds; wait for running calls; wait for
+the controller's Released, since a timer's tick may be on its way; wait for that tick's call; close
+the bindings; stop the workers.
 """
 
 import asyncio
@@ -32,32 +39,30 @@ log = logging.getLogger("funcyard.host")
 DRAIN_S = 3600
 CONSUMPTION_DRAIN_S = 600
 _RELEASE_TIMEOUT_S = 5
-# A monitored tick whose end the controller has not stored would be run again, so it is worth
-# waiting out a change of leader.
+# A tick of a timer with `useMonitor` is run again unless the controller has stored its end. So
+# after such a tick, a drain waits long enough for a change of leader.
 _TICK_RELEASE_TIMEOUT_S = 30
 # A report lists every timer, so the reports of an app with many are spaced out.
 _REPORT_GAP_PER_TIMER_S = 0.0002
 _FEW_TIMERS = 10
-_UNCLAIMED_S = 2  # an instance that was made for an app has it by then
+_UNCLAIMED_S = 2  # an instance that has no app by then is likely to stay a placeholder
 
 
-class _Memory(msgspec.Struct):
-    """What a host leaves for its successor, should its container restart."""
+class _Handover(msgspec.Struct):
+    """What a host keeps on disk for the next host, in case its container restarts."""
 
     app: str = ""
     revision: str = ""
     restarts: int = -1
-    ended_ticks: dict[str, control.TickState] = {}  # lest the controller take them for lost
+    ended_ticks: dict[str, control.TickState] = {}  # or the controller would run them again
 
 
 class Instance:
     def __init__(self, options: Options) -> None:
         self.phase: control.Phase = "starting"
-        self.key = ""
         self.app: App | None = None
         self.pool = Pool(options, self.changed)
         self.links = LinkServer()
-        self.inspector = Inspector(self)
         self._options = options
         self._tracing = start_tracing("funcyard-host", options.instance)
         self._assign: control.Assign | None = None
@@ -73,11 +78,12 @@ class Instance:
         self._package_digest = ""
         self._reload_errors: dict[str, str] = {}
         self._took_monitored_tick = False
-        self._memory_file = options.run_directory / "host.memory"
-        self._memory = _Memory()
+        self._handover_file = options.run_directory / "host.memory"
+        self._handover = _Handover()
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            self._memory = msgspec.json.decode(self._memory_file.read_bytes(), type=_Memory)
-        self.restarts = self._memory.restarts + 1
+            self._handover = msgspec.json.decode(self._handover_file.read_bytes(), type=_Handover)
+        self.restarts = self._handover.restarts + 1
+        self.inspector = Inspector(self.pool, self.restarts)
         self._remember(restarts=self.restarts)
 
     async def run(self) -> NoReturn:
@@ -164,8 +170,8 @@ class Instance:
         if self.phase == "starting":
             self._enter("placeholder")
         await asyncio.sleep(_UNCLAIMED_S)
-        # This import costs more than all the rest of a wake by a queue. In process, though, it
-        # could clash with the app's own aiohttp.
+        # Importing the queue trigger costs more than all the rest of a wake by a queue, so an idle
+        # placeholder does it ahead. With `inProcess` it could clash with the app's own aiohttp.
         if self.phase == "placeholder" and not self._options.in_process:
             await asyncio.to_thread(registry.preload, ["queueTrigger"])
 
@@ -193,12 +199,13 @@ class Instance:
     def _take(self, assign: control.Assign) -> None:
         if self._assign is not None or self.phase == "draining":
             return
-        if self._memory.app not in ("", assign.app):
-            log.error("Refusing %s: this instance has held %s", assign.app, self._memory.app)
+        if self._handover.app not in ("", assign.app):
+            log.error("Refusing %s: this instance has held %s", assign.app, self._handover.app)
             return
         self._remember(app=assign.app, revision=assign.revision)
-        self._assign, self.key = assign, f"{assign.namespace}/{assign.app}"
-        log_fields["app"] = self.key
+        self._assign = assign
+        self.inspector.app = [assign.namespace, assign.app]
+        log_fields["app"] = f"{assign.namespace}/{assign.app}"
         self._enter("loading")
         self._loading = spawn(self._load(assign))
 
@@ -217,7 +224,7 @@ class Instance:
                 LoadFailed(Reason.WORKER_FAILED, f"The host failed with {type(error).__name__}.")
             )
             return
-        self.app = app
+        self.app, self.inspector.functions = app, app.functions
         app.set_keys(assign.keys)
         app.drain_mode.ask_controller = self._questions.drain_status
         app.triggers.schedule_status = self._questions.schedule_status
@@ -245,8 +252,8 @@ class Instance:
             self._channel.send(message)
 
     def _remember(self, **facts: Any) -> None:
-        self._memory = msgspec.structs.replace(self._memory, **facts)
-        self._memory_file.write_bytes(msgspec.json.encode(self._memory))
+        self._handover = msgspec.structs.replace(self._handover, **facts)
+        self._handover_file.write_bytes(msgspec.json.encode(self._handover))
 
     async def _report_counts(self) -> NoReturn:
         while True:
@@ -263,25 +270,26 @@ class Instance:
             return
         report = control.HostReport(
             phase=self.phase,
-            app=self._memory.app,
-            revision=self._memory.revision,
+            app=self._handover.app,
+            revision=self._handover.revision,
             worker_error=control.clip(redact(self.pool.error)),
             cannot_load=self.pool.cannot_load,
             package_digest=self._package_digest,
             reload_errors=self._reload_errors,
-            ticks=self._memory.ended_ticks,
+            ticks=self._handover.ended_ticks,
         )
         if self._failure is not None:
             report.reason, report.error = self._failure.reason, control.clip(str(self._failure))
         if (app := self.app) is not None:
-            # A crowd that was not there at the last look may be gone in a moment.
+            # Count only requests that were also there at the last report: a passing crowd would
+            # be gone before a new instance could start.
             report.http_calls = min(app.dispatcher.outstanding, max(1, self._http_calls))
             report.event_calls = {
                 f.name: f.peak for f in app.functions if f.peak and f.spec.kind != HTTP
             }
             report.ticks = report.ticks | app.triggers.ticks
             ended = {name: tick for name, tick in report.ticks.items() if not tick.running}
-            if self._took_monitored_tick and ended != self._memory.ended_ticks:
+            if self._took_monitored_tick and ended != self._handover.ended_ticks:
                 self._remember(ended_ticks=ended)
             report.trigger_errors = control.clip_errors(redact.document(app.triggers.errors))
             report.drain = app.drain_mode.own_status()

@@ -45,8 +45,8 @@ class FunctionLogs:
             self._millisecond, self._time = millisecond, timestamp(now_s)
         if len(message) > MAX_MESSAGE_CHARS:
             message = f"{message[:MAX_MESSAGE_CHARS]}... ({len(message)} characters in all)"
-        # What a function logs on purpose is its own business. An error, though, may be one that
-        # nothing caught, and a worker reports that just as it does the app's own lines.
+        # A function's own lines below Error are left as it wrote them. Its errors are redacted,
+        # since a worker reports an uncaught exception in the same category.
         if level >= WARNING and (level >= ERROR or not category.endswith(".User")):
             message = redact(message)
         invocation = f"{self._prefix}{call:012x}" if call else ""

@@ -1,4 +1,4 @@
-"""What an instance is told at birth. Everything about its app comes later, in Assign."""
+"""What a host reads from its environment. Everything about its app comes later, in Assign."""
 
 import os
 from dataclasses import dataclass
@@ -59,5 +59,5 @@ class Options:
         return self.memory_bytes // max(self.workers, 3) // 4
 
     def token(self) -> str:
-        """Read anew each time: the kubelet renews it."""
+        """The token that proves this pod's identity. It is read anew: the kubelet renews it."""
         return self.token_file.read_text().strip()

@@ -29,7 +29,7 @@ class Questions:
             raise SourceUnavailable(error)
 
     async def schedule_status(self, function: str) -> dict[str, str] | None:
-        """None if the timer has no monitor, or the controller is away."""
+        """None if the timer does not have `useMonitor`, or the controller is away."""
         question = control.AskTimer(id=next(self._ids), function=function)
         answer: control.TimerAnswer | None = await self._ask(question, _TIMEOUT_S)
         return answer.schedule_status if answer else None

@@ -58,7 +58,8 @@ class Channel(asyncio.Protocol):
         self._heartbeat: asyncio.TimerHandle | None = None
         self._transport: asyncio.Transport | None = None
         self._outgoing: list[Piece] = []
-        # The start of a frame or, if `_waiting` is its message, of its blob.
+        # What has come of an unfinished frame. Once `_waiting` holds the frame's message, this is
+        # what has come of its blob.
         self._partial: list[Piece] = []
         self._waiting: Any = None
         self._missing = 0
@@ -101,7 +102,7 @@ class Channel(asyncio.Protocol):
 
     @property
     def connected(self) -> bool:
-        """Whether it ever was."""
+        """Whether the channel was ever connected, even if it has since closed."""
         return self._transport is not None
 
     @property
@@ -119,7 +120,8 @@ class Channel(asyncio.Protocol):
             transport.close()
             return
         if (link := transport.get_extra_info("socket")) and link.family == socket.AF_UNIX:
-            # TCP's buffer grows by itself. This one would make a large body take many turns.
+            # TCP's buffer grows by itself. A Unix socket's is small, so a large body would take
+            # many turns of the loop.
             link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WINDOW_BYTES)
         self.flush()
         if self._silence_s is not None:
@@ -143,7 +145,11 @@ class Channel(asyncio.Protocol):
                 channel.flush()
 
     def _continue(self, data: bytes) -> None:
-        """Joining only once all has come copies a large blob once. A chunk is not joined at all."""
+        """Add to an unfinished frame.
+
+        Its pieces are joined only when all have come, so a large blob is copied once. The pieces
+        of a Chunk are passed on without being joined.
+        """
         pieces, missing, message = self._partial, self._missing, self._waiting
         self._missing = max(0, missing - len(data))
         if self.closed.done():
@@ -209,7 +215,7 @@ class Channel(asyncio.Protocol):
 
 
 def _piece(data: bytes, start: int, end: int) -> Piece:
-    """A view saves a copy, but keeps all of `data` alive."""
+    """A slice of `data`: a view if it is large. A view saves a copy, but keeps `data` alive."""
     return memoryview(data)[start:end] if 2 * (end - start) > len(data) else data[start:end]
 
 

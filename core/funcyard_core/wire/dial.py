@@ -1,4 +1,4 @@
-"""Staying connected to the controller, as hosts and FrontEnds both do."""
+"""Staying connected to the controller, as hosts, FrontEnds and monitors all do."""
 
 import asyncio
 import logging

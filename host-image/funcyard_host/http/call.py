@@ -25,7 +25,7 @@ _Messages = list[tuple[Any, bytes]]
 
 
 class HttpCall(Call):
-    # Messages that came early: for a worker not yet chosen, or behind outputs being written.
+    # Messages that must wait: until a worker is chosen, or until the call's outputs are written.
     for_worker: _Messages | None = None
     for_frontend: _Messages | None = None
     whole_body: WholeBody | None = None
@@ -57,7 +57,7 @@ class HttpCall(Call):
         self.added_headers = added_headers
 
     def follow(self) -> None:
-        """Hear what else the FrontEnd says of this request."""
+        """Register with the session for this request's further messages, such as body chunks."""
         self.followed = True
         self.session.streams[self.request.id] = self
 
@@ -179,7 +179,7 @@ class HttpCall(Call):
             super().fail(error, stack, ours=ours, status=status)
 
     def account(self, error: str = "") -> None:
-        # A client that leaves a stream of events has ended it, not broken it.
+        # It is no failure when a client leaves a streamed response, such as server-sent events.
         super().account("" if self.abandoned and self.responding else error)
 
     def failed(self, error: str, status: Status, *, ours: bool) -> None:

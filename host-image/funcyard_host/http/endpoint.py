@@ -8,7 +8,7 @@ from funcyard_host.http.session import Headers
 
 
 class Endpoint:
-    """An HTTP function, with what its requests would otherwise each work out."""
+    """An HTTP function, with facts about it that are worked out once and not for each request."""
 
     def __init__(
         self, runtime: Runtime, function: Function, finished: Callable[[], None], *, queued: bool

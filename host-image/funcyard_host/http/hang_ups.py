@@ -8,9 +8,9 @@ from funcyard_host.pool import Pool
 
 
 def tell_hang_ups(pool: Pool, session: Session, request_ids: Container[int] | None) -> None:
-    """Find the calls of these requests, or of all the session's, and say that their clients left.
+    """Tell these requests' calls that their clients have left. None means all the session's.
 
-    It searches, because an index by request id would cost every request for the sake of a few.
+    The workers' calls are searched, since an index by request id would slow every request.
     Calls that stream, or may wait for a worker, hear from their session instead.
     """
     for worker in pool.workers:

@@ -15,11 +15,11 @@ class HostHeaders(NamedTuple):
     defaults: Headers
     """host.json's `customHeaders`, which give way to the response's own."""
     overrides: Headers
-    """Those of CORS and HSTS, which replace its own: browsers refuse one that comes twice."""
+    """CORS and HSTS headers. They replace the response's own: browsers refuse a repeated one."""
 
 
 class HeaderPolicy:
-    """What the app's settings ask of all its responses."""
+    """The headers that host.json and the app's `cors` add to every response."""
 
     def __init__(self, host: HostJson, assign: Assign) -> None:
         self.cors = None
@@ -35,7 +35,7 @@ class HeaderPolicy:
 
 
 def _may_insist_on_https(origin: str) -> bool:
-    """As in ASP.NET Core, never for a developer's own machine, where it would bind every port."""
+    """Whether to send HSTS. Not for localhost, as in ASP.NET Core: it would cover every port."""
     scheme, _, authority = origin.lower().partition("://")
     return scheme == "https" and not {authority, authority.rpartition(":")[0]} & set(_LOOPBACK)
 

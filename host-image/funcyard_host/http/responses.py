@@ -88,7 +88,7 @@ def _from_object(fields: dict[str, Any]) -> Response:
 
 
 def _with_charset(name: str, value: str) -> tuple[str, str]:
-    """The host encodes this body, so it is the one to name the charset."""
+    """A header, with a charset added to a Content-Type, since the host encodes this body."""
     if name.lower() == "content-type" and "charset=" not in value.lower():
         return name, f"{value}; charset=utf-8"
     return name, value

@@ -38,7 +38,7 @@ class Router(Generic[Target]):
     def __init__(self, routes: Iterable[tuple[list[Segment], frozenset[str], Target]]) -> None:
         """Earlier routes win. No methods means all."""
         self._root = _Node[Target]()
-        self._without_values: dict[tuple[str, str], Target] = {}  # paths that have been found
+        self._without_values: dict[tuple[str, str], Target] = {}  # a cache for literal paths
         for order, (segments, methods, target) in enumerate(routes):
             self._add(_Route(order, methods, target, [], None), segments)
 

@@ -7,15 +7,15 @@ import re
 from collections.abc import Iterator
 
 MIN_SECRET_CHARS = 4
-_MIN_UNNAMED_CHARS = 8  # of a value whose name does not say that it is secret
-_MIN_TOKEN_CHARS = 16  # of a random word within a longer text
+_MIN_UNNAMED_CHARS = 8  # the shortest secret in a setting whose name does not mark it as one
+_MIN_TOKEN_CHARS = 16  # the shortest random word that counts as a secret within a longer text
 _MAX_WORD_CHARS = 24  # the longest name of a storage account
 
 _FIELD = (
     r"(?:(?:account|access|api|subscription|secret|private|instrumentation)[_-]?key"
     r"|secret|(?<!publickey)token|password|passwd|pwd|sharedaccesssignature)"
 )
-# The one group of each is the credential.
+# The shapes of credentials. Each pattern has one group, which captures the credential.
 _SHAPES = re.compile(
     "|".join(
         (
@@ -95,7 +95,7 @@ def _is_path(text: str) -> bool:
 
 
 def _is_plain(text: str) -> bool:
-    """Whether it is made of words and numbers, as what a person has named is."""
+    """Whether the text is made of words and numbers, like a name that a person chose."""
     return all(map(_is_word, filter(None, _SEPARATORS.split(text))))
 
 
