@@ -56,7 +56,8 @@ class Recorder:
 
 async def run_trigger(host, container, name, **more):
     events, recorder = BlobEvents(more, host.context), Recorder()
-    assert await events.run(recorder, f"{container.container_name}/{name}", "", {"name": name})
+    path = f"{container.container_name}/{name}"
+    assert (await events.run(recorder, path, "", {"name": name})).succeeded
     return recorder.event
 
 

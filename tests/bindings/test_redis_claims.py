@@ -6,7 +6,6 @@ import json
 
 import pytest
 
-from funcyard_bindings.redis import claiming
 from tests.support.relay import Relay
 from tests.support.sources import RedisList, RedisStream, until
 
@@ -22,7 +21,7 @@ def source(request, each_redis):
 
 @pytest.fixture
 def short_lease(monkeypatch):
-    monkeypatch.setattr(claiming, "lease_s", lambda _: 0.25)
+    monkeypatch.setattr("funcyard_bindings.redis.key.lease_s", lambda _: 0.25)
 
 
 def texts(source, *hosts):
@@ -111,7 +110,7 @@ async def test_a_poison_key_that_refuses_an_event_holds_up_no_other(source, app,
 async def test_a_late_renewal_and_a_lost_outcome_are_reported(
     source, app, short_lease, monkeypatch
 ):
-    monkeypatch.setattr(claiming, "LEAVING_PATIENCE_S", 0.1)
+    monkeypatch.setattr("funcyard_bindings.delivery.running.LEAVING_PATIENCE_S", 0.1)
     await source.put(["long"])
     gate = asyncio.Event()
     async with Relay(source.server) as relay:

@@ -7,11 +7,13 @@ from funcyard_bindings.delivery.running import log
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.service import spawn
 
+RENEWALS_A_LEASE = 5
+
 
 class Heartbeat:
-    """Renews a lease several times in its term, and soon again after a failure.
+    """A timer that calls `renew` several times a lease, and soon again after a failure.
 
-    An idle one is a timer and no task, since most events end long before their first renewal.
+    It starts when it is made, and stops at the end of its `with` block.
     """
 
     def __init__(
@@ -21,7 +23,7 @@ class Heartbeat:
         failed: Callable[[str], None] = log.warning,
     ) -> None:
         self._failed = failed
-        self._interval_s = lease_s / 5
+        self._interval_s = lease_s / RENEWALS_A_LEASE
         self._renew = renew
         self._stopped = False
         self._schedule(self._interval_s)

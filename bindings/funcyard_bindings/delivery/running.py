@@ -1,4 +1,4 @@
-"""What every listening trigger does, whatever its source."""
+"""A listener's tasks, its report in the app's status, and its patience with an outage."""
 
 import asyncio
 import logging
@@ -9,7 +9,6 @@ from typing import Any
 
 from funcyard_bindings.contract import Invoker
 from funcyard_core.errors import SourceUnavailable
-from funcyard_core.service import spawn
 
 log = logging.getLogger("funcyard.sources")
 
@@ -31,36 +30,28 @@ async def pause(seconds: float | None, *events: asyncio.Event) -> None:
 
 
 class Running:
-    """The events that one trigger has taken and not yet settled."""
+    """The tasks that one of a trigger's loops has started, and the trouble that it reports.
+
+    A trigger with a second loop makes that loop's `beside` the first, since they share one status.
+    """
 
     def __init__(self, invoker: Invoker, beside: "Running | None" = None) -> None:
         self.invoker = invoker
         self._peers: list[Running] = beside._peers if beside is not None else []
         self._peers.append(self)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._fell = asyncio.Event()
-        self._awaited = 0
         self._error = self._warning = ""
         self._warning_ends: asyncio.TimerHandle | None = None
 
-    def __len__(self) -> int:
-        return len(self._tasks)
-
     def start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = spawn(work)
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if len(self._tasks) <= self._awaited:
-            self._fell.set()
-
-    async def at_most(self, count: int) -> None:
-        self._awaited = count
-        while len(self._tasks) > count:
-            self._fell.clear()
-            await self._fell.wait()
+        if not task.cancelled() and (error := task.exception()):
+            log.error("A trigger's task failed", exc_info=error)
 
     def report(self, error: str) -> None:
         """Say why the source cannot be read or, with "", that it can again."""
@@ -69,7 +60,7 @@ class Running:
             self._show(error)
 
     def warn(self, warning: str) -> None:
-        """Say that a renewal or settlement failed. The next good poll does not take this back."""
+        """Show a failed renewal or settlement for a minute, even if the next poll succeeds."""
         if self._warning_ends is not None:
             self._warning_ends.cancel()
         self._warning_ends = asyncio.get_running_loop().call_later(WARNING_S, self._end_warning)
@@ -89,9 +80,9 @@ class Running:
     async def repeat(
         self, step: Callable[[], Awaitable[None]], unfinished: Callable[[], bool] = bool
     ) -> None:
-        """Take steps, through any failure, until told to stop and no longer `unfinished`.
+        """Call `step` again and again, until the instance is leaving and nothing is `unfinished`.
 
-        Then wait for what they started.
+        A step that fails is reported, and repeated after a delay. At the end, wait for the tasks.
         """
         stopping, delay_s = self.invoker.stopping, 0.1
         try:
@@ -109,13 +100,14 @@ class Running:
                 cut_short_by = asyncio.Event() if stopping.is_set() else stopping
                 await pause(delay_s * random.uniform(0.8, 1.2), cut_short_by)
                 delay_s = min(delay_s * 2, LONGEST_RETRY_S)
-            await self.at_most(0)
+            while self._tasks:
+                await asyncio.wait(self._tasks)
         finally:
             for task in self._tasks:
                 task.cancel()
 
     async def settle(self, action: Callable[[], Awaitable[object]], patience_s: float) -> None:
-        """Record an event's outcome, through an outage. Failing that, the event will run again."""
+        """Try `action` until it succeeds or patience runs out, and then its event runs again."""
         start_s = time.monotonic()
         while True:
             try:

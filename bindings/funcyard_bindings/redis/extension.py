@@ -1,23 +1,28 @@
 """Which class serves each of Redis's binding types."""
 
-from funcyard_bindings.contract import Binding, Extension, Input, Output
+from funcyard_bindings.contract import Binding, Extension, Input, Monitor, Output, Trigger
 from funcyard_bindings.options import type_of
-from funcyard_bindings.redis.claiming import ClaimingTrigger
 from funcyard_bindings.redis.commands import RedisInput, RedisOutput
-from funcyard_bindings.redis.lists import ListTrigger
-from funcyard_bindings.redis.pubsub import PubSubTrigger
-from funcyard_bindings.redis.streams import StreamTrigger
+from funcyard_bindings.redis.lists import ListKey, list_monitor
+from funcyard_bindings.redis.pubsub import PubSubMonitor, PubSubTrigger
+from funcyard_bindings.redis.source import KeyTrigger
+from funcyard_bindings.redis.streams import StreamKey, stream_monitor
 
 
 class RedisExtension(Extension):
-    def trigger(self, function: str, binding: Binding) -> ClaimingTrigger | PubSubTrigger:
+    def trigger(self, function: str, binding: Binding) -> Trigger:
         if type_of(binding) == "redisstreamtrigger":
-            return StreamTrigger(function, binding, self.context)
+            return KeyTrigger(StreamKey(function, binding, self.context))
         if type_of(binding) == "redislisttrigger":
-            return ListTrigger(function, binding, self.context)
-        return PubSubTrigger(function, binding, self.context)
+            return KeyTrigger(ListKey(binding, self.context))
+        return PubSubTrigger(binding, self.context)
 
-    monitor = trigger
+    def monitor(self, function: str, binding: Binding) -> Monitor:
+        if type_of(binding) == "redisstreamtrigger":
+            return stream_monitor(function, binding, self.context)
+        if type_of(binding) == "redislisttrigger":
+            return list_monitor(binding, self.context)
+        return PubSubMonitor()
 
     def input(self, binding: Binding) -> Input:
         return RedisInput(binding, self.context)

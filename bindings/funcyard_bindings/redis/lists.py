@@ -1,27 +1,35 @@
-"""The `redisListTrigger` binding. An item that is running waits under a lease in keys of ours."""
+"""The `redisListTrigger` binding.
+
+A list has no leases, so a claimed item is moved to three keys of funcyard's, under a new id:
+
+- `items`, a hash, has the item.
+- `leases`, a sorted set, has the end of its lease, or 0 once it has been released.
+- `retries`, a hash, has its failures and, under its id and `:lapses`, its losses.
+
+In this format a lease of 0 stands for one more failure, and one that has run out for one more loss.
+"""
 
 import uuid
 from typing import Any
 
 from funcyard_bindings.contract import Binding, BindingContext, Event
+from funcyard_bindings.options import required
 from funcyard_bindings.payloads import payload
-from funcyard_bindings.redis.claiming import ClaimingTrigger
 from funcyard_bindings.redis.client import Script
-from funcyard_bindings.redis.turn import PRELUDE
+from funcyard_bindings.redis.key import EventKey, KeyMonitor, sibling_key
+from funcyard_bindings.redis.sync import PRELUDE
 from funcyard_core.errors import AppConfigError
 
 _BACKLOG = Script("return redis.call('LLEN', KEYS[1]) + redis.call('ZCARD', KEYS[2])")
 
-# `leases` has each claimed item's deadline, or 0 once it has failed. `retries` has its failures
-# and, under its id and ':lapses', its lapses.
-_TURN = Script(
+_SYNC = Script(
     PRELUDE
     + """
 local list, leases, items, retries, poison = unpack(KEYS)
 local from_left, ids = ARGV[2] == 'LEFT', 0
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local deadline = string.format('%d', now + turn.lease_ms)
+local deadline = string.format('%d', now + request.lease_ms)
 
 -- Each claim has a new id, so that an instance that has lost an item cannot touch it.
 local function new_id()
@@ -39,46 +47,63 @@ end
 
 local function count(field) return tonumber(redis.call('HGET', retries, field) or 0) end
 
-local function try_again(id, failed)
+local function stored_item(id)
   local item = redis.call('HGET', items, id)
   if not item then
-    note('missing')
-    return forget({id})
-  end
-  local failures = count(id) + (failed and 1 or 0)
-  local lapses = count(id .. ':lapses') + (failed and 0 or 1)
-  if turn.leaving and failures < turn.attempts then
-    -- No instance may come after this one, and only the list is where others would look.
-    redis.call(from_left and 'LPUSH' or 'RPUSH', list, item)
-    return forget({id})
-  end
-  retry(failures, lapses, function()
-    local new = new_id()
-    redis.call('HSET', items, new, item)
-    redis.call('ZADD', leases, deadline, new)
-    redis.call('HSET', retries, new, failures, new .. ':lapses', lapses)
+    summary.missing = true
     forget({id})
-    return new, item
-  end, function()
-    redis.call('RPUSH', poison, item)
-    forget({id})
-  end)
+  end
+  return item
 end
 
-if #turn.done > 0 then forget(turn.done) else redis.call('ZREM', leases, '') end
-for _, id in ipairs(turn.held) do redis.call('ZADD', leases, 'XX', deadline, id) end
-for _, id in ipairs(turn.failed) do redis.call('ZADD', leases, 'XX', 0, id) end
-if turn.leaving then
-  for _, id in ipairs(redis.call('ZREVRANGEBYSCORE', leases, 0, 0)) do try_again(id, true) end
+if #request.done > 0 then forget(request.done) else redis.call('ZREM', leases, '') end
+for _, id in ipairs(request.renew) do redis.call('ZADD', leases, 'XX', deadline, id) end
+for _, event in ipairs(request.release) do
+  if redis.call('ZSCORE', leases, event.id) then
+    redis.call('ZADD', leases, event.at_once and 0 or deadline, event.id)
+    redis.call('HSET', retries, event.id, event.failures - (event.at_once and 1 or 0))
+  end
+end
+for _, id in ipairs(request.poison) do
+  local item = redis.call('HGET', items, id)
+  if item and not pcall(redis.call, 'RPUSH', poison, item) then
+    summary.refused = true
+  else
+    forget({id})
+  end
 end
 
-if room > 0 and turn.scan then
-  local due = redis.call('ZRANGEBYSCORE', leases, 0, now, 'WITHSCORES', 'LIMIT', 0, room)
+-- No instance of funcyard may come after this one, and other consumers look only in the list.
+if request.leaving then
+  for _, id in ipairs(redis.call('ZREVRANGEBYSCORE', leases, 0, 0)) do
+    local item = stored_item(id)
+    if item then
+      redis.call(from_left and 'LPUSH' or 'RPUSH', list, item)
+      forget({id})
+    end
+  end
+end
+
+if request.due_room > 0 then
+  local due = redis.call(
+    'ZRANGEBYSCORE', leases, 0, now, 'WITHSCORES', 'LIMIT', 0, request.due_room)
   for index = 1, #due, 2 do
-    if room > 0 then try_again(due[index], due[index + 1] == '0') end
+    local id, released = due[index], due[index + 1] == '0'
+    local item = stored_item(id)
+    if item then
+      local failures = count(id) + (released and 1 or 0)
+      local losses = count(id .. ':lapses') + (released and 0 or 1)
+      local new = new_id()
+      redis.call('HSET', items, new, item)
+      redis.call('ZADD', leases, deadline, new)
+      redis.call('HSET', retries, new, failures, new .. ':lapses', losses)
+      forget({id})
+      claim_again(new, item, failures, losses)
+    end
   end
 end
-if room == 0 then return reply() end
+local room = request.room
+if room == 0 or summary.attempts then return reply() end
 
 -- Redis 6.0 pops one item at a time, so these are read and then trimmed off.
 local taken = redis.call('LRANGE', list, from_left and 0 or -room, from_left and room - 1 or -1)
@@ -101,25 +126,30 @@ return reply()
 _ENDS = {"left": "LEFT", "0": "LEFT", "right": "RIGHT", "1": "RIGHT"}
 
 
-class ListTrigger(ClaimingTrigger):
+def _keys(key: str) -> list[str]:
+    names = ("leases", "items", "retries")
+    return [key, *(sibling_key(key, f":funcyard:v1:{name}") for name in names)]
+
+
+def list_monitor(binding: Binding, context: BindingContext) -> KeyMonitor:
+    return KeyMonitor(binding, context, _BACKLOG, _keys(required(binding, "key"))[:2], [])
+
+
+class ListKey(EventKey):
     gives_own_bytes = True
 
-    def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
-        super().__init__(function, binding, context)
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        super().__init__(binding, context)
         if (direction := str(binding.get("listdirection", "left")).lower()) not in _ENDS:
             raise AppConfigError("A redisListTrigger's listDirection must be LEFT or RIGHT.")
         self._end = _ENDS[direction]
-        ours = (self.beside(f":funcyard:v1:{name}") for name in ("leases", "items", "retries"))
-        self._keys = [self.key, *ours, self.poison_key]
-        self._name, self._turns = uuid.uuid4().hex[:16], 0
+        self._keys = [*_keys(self.key), self.poison_key]
+        self._id_prefix, self._syncs = uuid.uuid4().hex[:16], 0
 
-    async def backlog(self) -> int:
-        return await self.count(_BACKLOG, self._keys[:2], [])
-
-    async def take_turn(self, turn: bytes) -> list[Any]:
-        self._turns += 1
-        arguments: list[str | bytes] = [turn, self._end, f"{self._name}.{self._turns}."]
-        return list(await self.client.evaluate(_TURN, self._keys, arguments))
+    async def sync(self, request: bytes) -> list[Any]:
+        self._syncs += 1
+        arguments: list[str | bytes] = [request, self._end, f"{self._id_prefix}.{self._syncs}."]
+        return list(await self.client.evaluate(_SYNC, self._keys, arguments))
 
     def event(self, id: str, content: bytes) -> Event:
         metadata = {"Key": self.key, "Value": content.decode(errors="replace")}

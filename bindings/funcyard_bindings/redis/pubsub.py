@@ -15,13 +15,13 @@ from funcyard_bindings.redis.client import open_client
 from funcyard_bindings.redis.text import original_bytes
 from funcyard_core.config import is_true
 
-# How much may wait here for its turn. More is left with Redis, which has a limit of its own.
+# How much may wait here to be run. More is left with Redis, which has a limit of its own.
 _WAITING_BYTES = 64 << 20
 _OVERHEAD_BYTES = 200  # of each message that waits
 
 
 class _Inbox:
-    """Runs messages in order. Redis drops a subscriber that leaves its messages unread."""
+    """The messages that wait to run, in order. Redis drops a subscriber that leaves them unread."""
 
     def __init__(self, running: Running, event: Callable[[bytes, bytes], Event]) -> None:
         self._running, self._event = running, event
@@ -46,16 +46,22 @@ class _Inbox:
             self._shrank.set()
 
 
+class PubSubMonitor:
+    """Keeps exactly one instance awake: a channel has no backlog, and each instance gets it all."""
+
+    async def read(self) -> Reading:
+        return Reading(1, target=sys.maxsize, max_instances=1)
+
+    async def aclose(self) -> None:
+        pass
+
+
 class PubSubTrigger(Trigger):
-    def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
         self._client = open_client(binding, context)
         self._channel = required(binding, "channel")
         self._command = "PSUBSCRIBE" if is_true(binding.get("pattern")) else "SUBSCRIBE"
         self._binary = is_binary(binding)
-
-    async def read(self) -> Reading:
-        # Every instance gets every message, so a second one would not help.
-        return Reading(1, target=sys.maxsize, max_instances=1)
 
     async def listen(self, invoker: Invoker) -> None:
         running = Running(invoker)
@@ -68,7 +74,7 @@ class PubSubTrigger(Trigger):
             await connection.send_command(self._command, self._channel)
             while True:
                 if invoker.stopping.is_set() and not leaving:
-                    # What was published before this is ours alone, and is still run.
+                    # Redis will not send again what it has sent so far, so that is still run.
                     leaving = True
                     await connection.send_command(self._command.replace("SUB", "UNSUB"))
                 reply = await connection.read_response(timeout=2 if leaving else 0.25)

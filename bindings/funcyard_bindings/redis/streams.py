@@ -1,15 +1,23 @@
-"""The `redisStreamTrigger` binding: a consumer group for the function, a consumer an instance."""
+"""The `redisStreamTrigger` binding. A function is a consumer group, and an instance a consumer.
+
+An entry's lease and attempts are kept in the group's own record of that pending entry:
+
+- Its lease runs from the time of its last delivery. A released entry was last delivered in 1970.
+- Its number of deliveries is its failures, and one more until it is released.
+- Its consumer's name ends in `#` and its losses, if it has any.
+"""
 
 from typing import Any
 
 import msgspec
 
 from funcyard_bindings.contract import Binding, BindingContext, Event
+from funcyard_bindings.options import required
 from funcyard_bindings.payloads import text_of
-from funcyard_bindings.redis.claiming import ClaimingTrigger
 from funcyard_bindings.redis.client import Script
+from funcyard_bindings.redis.key import EventKey, KeyMonitor
+from funcyard_bindings.redis.sync import PRELUDE
 from funcyard_bindings.redis.text import original_bytes
-from funcyard_bindings.redis.turn import PRELUDE
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.values import Value
 
@@ -55,7 +63,7 @@ if not group then
   redis.call('XGROUP', 'CREATE', stream, ARGV[1], '0', 'MKSTREAM')
   return ARGV[1]
 end
--- Instances come and go. One that is alive joins again with its next read.
+-- Remove the consumers of instances that have gone. A live one is made again by its next read.
 for _, flat in ipairs(redis.call('XINFO', 'CONSUMERS', stream, group.name)) do
   local consumer = fields(flat)
   if consumer.pending == 0 then
@@ -66,62 +74,80 @@ return group.name
 """
 )
 
-# The counts live in the group's own record of a pending entry. Its deliveries are 1 + its failures,
-# its consumer's name ends in '#' and its lapses, and a failed one was last delivered in 1970.
-_TURN = Script(
+_SYNC = Script(
     PRELUDE
     + """
 local stream, poison, group, consumer = KEYS[1], KEYS[2], ARGV[2], ARGV[3]
-local FAILED_IDLE_MS, PAGE = 1e12, 100
+local RELEASED_IDLE_MS, PAGE = 1e12, 100
 
--- Sets when an entry was last delivered, unless another instance has taken it over.
-local function touch(id, how, ms)
+-- The name under which this instance holds an entry. It is false if another instance has taken the
+-- entry over, and nil if the entry is no longer pending.
+local function own_name(id)
   local pending = redis.call('XPENDING', stream, group, id, id, 1)[1]
-  if not pending then return false end
-  if string.gsub(pending[2], '#%d+$', '') ~= consumer then return true end
-  return #redis.call('XCLAIM', stream, group, pending[2], 0, id, how, ms, 'JUSTID') > 0
+  return pending and string.gsub(pending[2], '#%d+$', '') == consumer and pending[2]
 end
 
-local function try_again(id, owner, idle_ms, deliveries)
+-- Changes the record of an entry that this instance holds. Returns false if the entry is gone.
+local function update(id, ...)
+  local name = own_name(id)
+  if not name then return name == false end
+  return #redis.call('XCLAIM', stream, group, name, 0, id, 'JUSTID', ...) > 0
+end
+
+local function stored_fields(id)
   local entry = redis.call('XRANGE', stream, id, id)[1]
-  if not entry then
-    note('missing')
-    return redis.call('XACK', stream, group, id)
-  end
-  local failed = idle_ms > FAILED_IDLE_MS
-  local failures = deliveries - (failed and 0 or 1)
-  local lapses = tonumber(string.match(owner, '#(%d+)$') or 0) + (failed and 0 or 1)
-  retry(failures, lapses, function()
-    local name = lapses > 0 and consumer .. '#' .. lapses or consumer
-    redis.call('XCLAIM', stream, group, name, 0, id, 'RETRYCOUNT', failures + 1, 'JUSTID')
-    return id, cjson.encode(entry[2])
-  end, function()
-    redis.call('XADD', poison, '*', unpack(entry[2]))
-    redis.call('XACK', stream, group, id)
-  end)
+  if entry then return entry[2] end
+  summary.missing = true
+  redis.call('XACK', stream, group, id)
 end
 
-redis.call('XACK', stream, group, '0-0', unpack(turn.done))
-for _, id in ipairs(turn.held) do touch(id, 'IDLE', 0) end
-for _, id in ipairs(turn.failed) do
-  if not touch(id, 'TIME', 1) then note('missing') end
+local function take_over(id, owner, idle_ms, deliveries)
+  local fields = stored_fields(id)
+  if not fields then return end
+  local released = idle_ms > RELEASED_IDLE_MS
+  local failures = deliveries - (released and 0 or 1)
+  local losses = tonumber(string.match(owner, '#(%d+)$') or 0) + (released and 0 or 1)
+  local name = losses > 0 and consumer .. '#' .. losses or consumer
+  redis.call('XCLAIM', stream, group, name, 0, id, 'RETRYCOUNT', failures + 1, 'JUSTID')
+  claim_again(id, cjson.encode(fields), failures, losses)
+end
+
+redis.call('XACK', stream, group, '0-0', unpack(request.done))
+for _, id in ipairs(request.renew) do update(id, 'IDLE', 0) end
+for _, event in ipairs(request.release) do
+  local found
+  if event.at_once then
+    found = update(event.id, 'TIME', 1, 'RETRYCOUNT', event.failures)
+  else
+    found = update(event.id, 'IDLE', 0, 'RETRYCOUNT', event.failures + 1)
+  end
+  if not found then summary.missing = true end
+end
+for _, id in ipairs(request.poison) do
+  local fields = own_name(id) and stored_fields(id)
+  if fields and pcall(function() redis.call('XADD', poison, '*', unpack(fields)) end) then
+    redis.call('XACK', stream, group, id)
+  elseif fields then
+    summary.refused = true
+  end
 end
 
 -- Redis 6.0 can neither select by idle time nor leave out a range's start.
-local last = turn.scan and '-'
-while last and room > 0 do
+local function has_due_room() return #(summary.attempts or {}) < request.due_room end
+local last = '-'
+while last and has_due_room() do
   local page = redis.call('XPENDING', stream, group, last, '+', PAGE)
   for _, pending in ipairs(page) do
-    if room > 0 and pending[1] ~= last and pending[3] >= turn.lease_ms then
-      try_again(unpack(pending))
+    if pending[1] ~= last and pending[3] >= request.lease_ms and has_due_room() then
+      take_over(unpack(pending))
     end
   end
   last = #page == PAGE and page[PAGE][1]
 end
 
-if room > 0 then
+if request.room > 0 and not summary.attempts then
   local read = redis.call(
-    'XREADGROUP', 'GROUP', group, consumer, 'COUNT', room, 'STREAMS', stream, '>')
+    'XREADGROUP', 'GROUP', group, consumer, 'COUNT', request.room, 'STREAMS', stream, '>')
   for _, entry in ipairs(read and read[1][2] or {}) do claim(entry[1], cjson.encode(entry[2])) end
 end
 return reply()
@@ -131,22 +157,23 @@ return reply()
 _flat_fields = msgspec.json.Decoder(list[str])
 
 
-class StreamTrigger(ClaimingTrigger):
+def stream_monitor(function: str, binding: Binding, context: BindingContext) -> KeyMonitor:
+    return KeyMonitor(binding, context, _BACKLOG, [required(binding, "key")], [function])
+
+
+class StreamKey(EventKey):
     def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
-        super().__init__(function, binding, context)
+        super().__init__(binding, context)
         self._function, self._consumer = function, context.instance
         self._keys = [self.key, self.poison_key]
         self._group = b""
 
-    async def backlog(self) -> int:
-        return await self.count(_BACKLOG, [self.key], [self._function])
-
-    async def take_turn(self, turn: bytes) -> list[Any]:
+    async def sync(self, request: bytes) -> list[Any]:
         if not self._group:
             self._group = await self.client.evaluate(_JOIN, [self.key], [self._function])
         try:
-            arguments: list[str | bytes] = [turn, self._group, self._consumer]
-            return list(await self.client.evaluate(_TURN, self._keys, arguments))
+            arguments: list[str | bytes] = [request, self._group, self._consumer]
+            return list(await self.client.evaluate(_SYNC, self._keys, arguments))
         except SourceUnavailable:
             self._group = b""  # the stream may have been deleted, and its group with it
             raise

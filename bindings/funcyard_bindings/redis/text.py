@@ -1,4 +1,4 @@
-"""Where Azure's extension gives a function text, in which bytes that are not UTF-8 are U+FFFD."""
+"""Bytes that are not UTF-8, where Azure's extension gives a function text with U+FFFD for them."""
 
 import functools
 from typing import Any
@@ -9,7 +9,7 @@ from funcyard_bindings.delivery.running import log
 
 
 def original_bytes(source: str, original: Any) -> dict[str, Any]:
-    """Metadata that carries what such text has lost."""
+    """The metadata that carries the original bytes beside such a text."""
     _warn_once(source)
     return {"Base64": msgspec.to_builtins(original)}
 

@@ -5,19 +5,19 @@ from funcyard_bindings.options import type_of
 from funcyard_bindings.storage.blobs.bindings import BlobInput, BlobOutput
 from funcyard_bindings.storage.blobs.monitor import BlobMonitor
 from funcyard_bindings.storage.blobs.trigger import BlobTrigger
-from funcyard_bindings.storage.queues import QueueOutput, QueueTrigger
+from funcyard_bindings.storage.queues import QueueMonitor, QueueOutput, QueueTrigger
 from funcyard_bindings.storage.tables import TableInput, TableOutput
 
 
 class StorageExtension(Extension):
     def trigger(self, function: str, binding: Binding) -> Trigger:
         if type_of(binding) == "queuetrigger":
-            return QueueTrigger(function, binding, self.context)
+            return QueueTrigger(binding, self.context)
         return BlobTrigger(function, binding, self.context)
 
     def monitor(self, function: str, binding: Binding) -> Monitor:
         if type_of(binding) == "queuetrigger":
-            return QueueTrigger(function, binding, self.context)
+            return QueueMonitor(binding, self.context)
         return BlobMonitor(function, binding, self.context)
 
     def input(self, binding: Binding) -> Input:

@@ -1,30 +1,29 @@
-"""Taking a Storage queue's messages in batches, for the queue trigger and the blob trigger.
+"""A Storage queue as a source for the delivery loop. The queue and blob triggers both use it.
 
 A message is taken under a short lease, which is renewed while it runs. The roles that Microsoft
 recommends for a trigger do not permit renewal, so that right is tried before the first batch.
 Without it, messages are taken under Azure's own long lease.
+
+Storage counts every delivery, so a crash or a hand-back costs a message an attempt.
 """
 
 import asyncio
-import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from funcyard_bindings.contract import BindingContext
-from funcyard_bindings.delivery.heartbeat import Heartbeat
-from funcyard_bindings.delivery.running import Running, log, pause
+from funcyard_bindings.contract import BindingContext, Outcome
+from funcyard_bindings.delivery.heartbeat import RENEWALS_A_LEASE
+from funcyard_bindings.delivery.loop import deliver
+from funcyard_bindings.delivery.policy import Attempts, HandBack, Rules
+from funcyard_bindings.delivery.running import Running, log
+from funcyard_bindings.delivery.source import PollDelay, Source
 from funcyard_bindings.options import lease_s, shared
 from funcyard_bindings.storage.queue_client import Message, NotPermitted, Queue
-from funcyard_core.errors import SourceUnavailable
 
 SHORTEST_POLL_S = 0.1
 LONGEST_POLL_S = 1.0
 AZURE_LEASE_S = 600
-
-
-class Unreadable(Exception):
-    """No further attempt could make an event of this message."""
 
 
 @dataclass(frozen=True)
@@ -36,129 +35,151 @@ class Polling:
     retry_delay_s: int = 0
 
 
-def _sleepers(context: BindingContext, queue: Queue) -> set[asyncio.Event]:
-    return shared(context, (queue.client.account.url, queue.name), set)
-
-
 def wake_pollers(context: BindingContext, queue: Queue) -> None:
-    for sent in context.shared.get((queue.client.account.url, queue.name), ()):
-        sent.set()
+    """Have this instance's listeners on a queue poll now, because it has just sent to it."""
+    for changed in context.shared.get((queue.client.account.url, queue.name), ()):
+        changed.set()
 
 
-class Poller:
+class Poller(Source[Message]):
+    """A listener on one queue.
+
+    `poison` stores a message elsewhere, before it is deleted. It is None for a queue that has no
+    poison queue, such as a poison queue.
+    """
+
     def __init__(
         self,
         context: BindingContext,
         queue: Queue,
         polling: Polling,
         running: Running,
-        run: Callable[[Message], Awaitable[bool]],
+        run: Callable[[Message], Awaitable[Outcome]],
         poison: Callable[[Message], Awaitable[None]] | None,
     ) -> None:
         self._context, self._queue, self._polling = context, queue, polling
-        self._run, self._poison = run, poison
-        self._stopping = running.invoker.stopping
-        self._short_lease_s = lease_s(context)
+        self._run, self._store_poison = run, poison
         self._renewable = True
         self._rights_due_s = 0.0  # when to try the right to renew again
-        self._running = running
         self._held: dict[str, Message] = {}
-        self._sent = asyncio.Event()
-        self._delay_s = SHORTEST_POLL_S
+        self.poll_delay = PollDelay(SHORTEST_POLL_S, polling.longest_poll_s)
+        super().__init__(queue.name, running, self._rules(), lease_s(context))
 
     async def listen(self) -> None:
-        _sleepers(self._context, self._queue).add(self._sent)
+        key = (self._queue.client.account.url, self._queue.name)
+        listeners: set[asyncio.Event] = shared(self._context, key, set)
+        listeners.add(self.changed)
         try:
-            await self._running.repeat(self._poll)
+            await deliver(self)
         finally:
-            _sleepers(self._context, self._queue).discard(self._sent)
+            listeners.discard(self.changed)
 
-    async def _poll(self) -> None:
-        await self._running.at_most(self._polling.threshold)
-        if self._stopping.is_set():
-            return
-        self._sent.clear()
-        messages = await self._receive()
-        self._running.report("")
-        for message in messages:
+    def room(self, held: int) -> int:
+        return self._polling.batch_size if held <= self._polling.threshold else 0
+
+    async def take(self, room: int) -> list[Message]:
+        taken = []
+        for message in await self._receive(room) if room else ():
             if held := self._held.get(message.id):
                 # Its lease lapsed in an outage while it ran here. Carry on under the new one.
                 held.pop_receipt = message.pop_receipt
             else:
                 self._held[message.id] = message
-                self._running.start(self._handle(message))
-        if messages:
-            self._delay_s = SHORTEST_POLL_S
-            return
-        longest_s = self._polling.longest_poll_s
-        delay_s = min(self._delay_s * random.uniform(0.8, 1.2), longest_s)
-        await pause(delay_s, self._sent, self._stopping)
-        self._delay_s = min(self._delay_s * 2, longest_s)
+                taken.append(message)
+        return taken
+
+    def attempts(self, message: Message) -> Attempts:
+        return Attempts(message.dequeue_count - 1)
+
+    def run(self, messages: Sequence[Message]) -> Awaitable[Outcome]:
+        return self._run(messages[0])
+
+    async def renew(self, messages: Sequence[Message]) -> None:
+        for result in await asyncio.gather(*map(self._renew, messages), return_exceptions=True):
+            if isinstance(result, NotPermitted):  # asking again within seconds would not help
+                self.running.warn(f"A message may run twice if it outlasts its lease. {result}")
+            elif result is not None:
+                raise result
+
+    async def complete(self, message: Message) -> None:
+        message.settling = True
+        if not await self._queue.delete(message):
+            self._lost(message)
+
+    async def retry(self, message: Message, attempts: Attempts) -> None:
+        # With no poison queue the attempts never end, so they are as far apart as on Azure.
+        delay_s = self._polling.retry_delay_s if self._store_poison else AZURE_LEASE_S
+        await self._release(message, delay_s)
+
+    async def hand_back(self, message: Message) -> None:
+        await self._release(message, 0)
+
+    async def poison(self, message: Message) -> None:
+        assert self._store_poison is not None, "the rules name no limit without a poison queue"
+        await self._store_poison(message)
+        await self.running.settle(lambda: self.complete(message), 2 * self.lease_s)
+
+    async def postpone(self, message: Message, attempts: Attempts) -> bool:
+        await self._release(message, int(self.lease_s))
+        return True
+
+    def forget(self, message: Message) -> None:
+        if self._held.get(message.id) is message:
+            del self._held[message.id]
+
+    def _rules(self) -> Rules:
+        limit = self._polling.max_attempts if self._store_poison else None
+        cost = HandBack.COSTS_AN_ATTEMPT if limit else HandBack.FREE
+        return Rules(limit, cost if self._renewable else HandBack.IMPOSSIBLE)
+
+    def _set_renewable(self, renewable: bool) -> None:
+        self._renewable = renewable
+        self.rules = self._rules()
 
     @property
-    def _lease_s(self) -> int:
-        return self._short_lease_s if self._renewable else max(self._short_lease_s, AZURE_LEASE_S)
+    def _visibility_s(self) -> int:
+        return int(self.lease_s if self._renewable else max(self.lease_s, AZURE_LEASE_S))
 
-    async def _receive(self) -> list[Message]:
+    async def _receive(self, count: int) -> list[Message]:
         queue = self._queue
         if (now_s := time.monotonic()) < self._rights_due_s:
-            return await queue.receive(self._polling.batch_size, self._lease_s)
-        self._renewable = await queue.may_hide()
-        messages = await queue.receive(self._polling.batch_size, self._lease_s)
-        # Only now is the answer kept: a wrong key is refused in the same way.
+            return await queue.receive(count, self._visibility_s)
+        self._set_renewable(await queue.may_hide())
+        messages = await queue.receive(count, self._visibility_s)
+        # A wrong key is refused just as a missing right is, so warn only once `receive` has worked.
         if not self._renewable and not self._rights_due_s:
             log.warning(
                 "The connection of %s may not update messages. As on Azure, one that fails returns "
                 "after %d s, and one that runs for longer may run twice. To avoid both, give it "
                 "the role Storage Queue Data Contributor.",
                 queue.name,
-                self._lease_s,
+                self._visibility_s,
             )
         self._rights_due_s = now_s + AZURE_LEASE_S
         return messages
 
-    async def _handle(self, message: Message) -> None:
-        try:
-            # Being fetched used up an attempt, so a message on its last one is run even now. So
-            # is one that cannot be handed back.
-            leaving = self._stopping.is_set() and self._renewable
-            if leaving and message.dequeue_count < self._polling.max_attempts:
-                delay_s: int | None = 0
-            else:
-                with Heartbeat(self._lease_s, lambda: self._renew(message), self._running.warn):
-                    delay_s = await self._attempt(message)
-            if delay_s is None:
-                await self._running.settle(lambda: self._delete(message), 2 * self._short_lease_s)
-                return
-        finally:
-            del self._held[message.id]
-        # No longer held, so that a poll which sees it again runs it again.
-        try:
-            await self._hide(message, delay_s)
-        except SourceUnavailable as error:
-            self._running.warn(f"A message's next attempt must wait until its lease ends. {error}")
-        self._sent.set()
-
     async def _renew(self, message: Message) -> None:
-        try:
-            await self._hide(message, self._lease_s)
-        except NotPermitted as error:  # asking again within seconds would not help
-            self._running.warn(f"A message may run twice if it outlasts its lease. {error}")
+        # Under Azure's long lease, the renewal that will be refused is due much later.
+        due_s = message.taken_s + self._visibility_s / RENEWALS_A_LEASE
+        if not message.settling and time.monotonic() >= due_s:
+            await self._hide(message, self._visibility_s)
+
+    async def _release(self, message: Message, delay_s: int) -> None:
+        message.settling = True
+        self.forget(message)  # first, so that a poll which sees it again runs it again
+        await self._hide(message, delay_s)
+        self.changed.set()
 
     async def _hide(self, message: Message, seconds: int) -> None:
         try:
             if not await self._queue.hide(message, seconds):
                 self._lost(message)
         except NotPermitted:
-            self._renewable = False
+            self._set_renewable(False)
             raise
 
-    async def _delete(self, message: Message) -> None:
-        if not await self._queue.delete(message):
-            self._lost(message)
-
     def _lost(self, message: Message) -> None:
-        """Not in the app's status, since a function may delete or update its own message."""
+        """Log it once. It is not in the status: a function may delete or update its own message."""
         if not message.lost:
             message.lost = True
             log.warning(
@@ -167,27 +188,3 @@ class Poller:
                 message.id,
                 self._queue.name,
             )
-
-    async def _attempt(self, message: Message) -> int | None:
-        """Seconds until the message's next attempt, or None when it is finished with."""
-        attempts_left = self._polling.max_attempts - message.dequeue_count
-        try:
-            if (attempts_left >= 0 or self._poison is None) and await self._run(message):
-                return None
-            reason = f"used its {self._polling.max_attempts} attempts"
-        except Unreadable as error:
-            attempts_left, reason = 0, str(error)
-        except SourceUnavailable as error:
-            self._running.warn(str(error))
-            return self._short_lease_s
-        if self._poison is None:
-            return AZURE_LEASE_S  # a poison queue has none of its own; Azure waits this long too
-        if attempts_left > 0:
-            return self._polling.retry_delay_s
-        try:
-            await self._poison(message)
-        except SourceUnavailable as error:
-            self._running.warn(f"A message that cannot be made poison stays in its queue. {error}")
-            return self._short_lease_s
-        log.warning("Message %s of %s %s: it is poison now", message.id, self._queue.name, reason)
-        return None

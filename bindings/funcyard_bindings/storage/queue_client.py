@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from dataclasses import dataclass, field
 from xml.sax.saxutils import escape
 
@@ -12,7 +13,7 @@ MAX_BATCH = 32
 MAX_MESSAGE_BYTES = 64 << 10
 # Escaping can make six characters of one.
 _REPLY_BYTES_A_MESSAGE = 6 * MAX_MESSAGE_BYTES + 1024
-# Of the right form, and of no message.
+# An id and a pop receipt that are well formed, and that no message has.
 _NO_ID = "00000000-0000-0000-0000-000000000000"
 _NO_RECEIPT = "AgAAAAMAAAAAAAAAAAAAAAAAAAA="
 
@@ -21,7 +22,7 @@ class NotPermitted(SourceUnavailable):
     """The connection may take and delete messages, but not change when they are visible."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Message:
     id: str
     text: str
@@ -31,10 +32,15 @@ class Message:
     # Each renewal replaces the pop receipt, so nothing else may use it meanwhile.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     lost: bool = False  # Storage has refused its pop receipt
+    settling: bool = False  # it is being deleted or released, which a renewal must not undo
+    taken_s: float = field(default_factory=time.monotonic)
+
+    def __str__(self) -> str:
+        return self.id
 
 
 def checked_name(name: str, kind: str) -> str:
-    """Queues and containers are named by the same rule."""
+    """The name, if it is valid. Queues and containers have the same rule."""
     if not (3 <= len(name) <= 63 and re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name)):
         raise AppConfigError(
             f"{name[:80]!r} cannot name a {kind}. Use 3 to 63 lower-case letters, digits and "
@@ -44,7 +50,7 @@ def checked_name(name: str, kind: str) -> str:
 
 
 class Queue:
-    """A queue that does not exist is an empty one, until something is sent to it."""
+    """A Storage queue. One that does not exist reads as empty, and the first send creates it."""
 
     def __init__(self, client: StorageClient, name: str) -> None:
         self.client = client
@@ -52,7 +58,7 @@ class Queue:
         self._messages = f"{self.name}/messages"
 
     async def backlog(self) -> int:
-        """Hidden messages count too, unless all are hidden: they may be scheduled for next week."""
+        """The number of messages, or 0 if all are hidden: they may be scheduled for next week."""
         reply = await self.client.request(
             "GET", self.name, {"comp": "metadata"}, allow=[404], repeated=True
         )

@@ -9,11 +9,13 @@ from funcyard_bindings.contract import (
     Event,
     Expand,
     Invoker,
+    Outcome,
     Reading,
     Trigger,
 )
 from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
 from funcyard_bindings.delivery.running import Running
+from funcyard_bindings.delivery.source import Unreadable
 from funcyard_bindings.options import HostOptions, lease_s, required
 from funcyard_bindings.payloads import is_binary, items, payload, text_of
 from funcyard_bindings.storage.client import iso_time, open_client
@@ -22,7 +24,6 @@ from funcyard_bindings.storage.poller import (
     SHORTEST_POLL_S,
     Poller,
     Polling,
-    Unreadable,
     wake_pollers,
 )
 from funcyard_bindings.storage.queue_client import MAX_BATCH, MAX_MESSAGE_BYTES, Message, Queue
@@ -83,19 +84,32 @@ def _polling(context: BindingContext) -> Polling:
     )
 
 
+def _trigger_queue(binding: Binding, context: BindingContext) -> Queue:
+    client = open_client(context, binding.get("connection"), "queue")
+    return Queue(client, required(binding, "queueName"))
+
+
+class QueueMonitor:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        self._queue = _trigger_queue(binding, context)
+        polling = _polling(context)
+        self._target = polling.batch_size + polling.threshold
+
+    async def read(self) -> Reading:
+        return Reading(await self._queue.backlog(), self._target)
+
+    async def aclose(self) -> None:
+        """The client is the app's, and is closed with it."""
+
+
 class QueueTrigger(Trigger):
-    def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
-        client = open_client(context, binding.get("connection"), "queue")
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
         self._context = context
-        self._queue = Queue(client, required(binding, "queueName"))
+        self._queue = _trigger_queue(binding, context)
         self._polling = _polling(context)
         self._base64 = uses_base64(context)
         self._binary = is_binary(binding)
-        lease_s(context)
-        self.target = self._polling.batch_size + self._polling.threshold
-
-    async def read(self) -> Reading:
-        return Reading(await self._queue.backlog(), self.target)
+        lease_s(context)  # refuses a bad setting now, and not when listening starts
 
     async def listen(self, invoker: Invoker) -> None:
         name = self._queue.name
@@ -110,13 +124,13 @@ class QueueTrigger(Trigger):
         ).listen()
 
     async def run_manually(self, invoker: Invoker, text: str) -> None:
-        """As a message that has never been on the queue."""
+        """Run the text as a message that has never been on the queue."""
         metadata = {"QueueTrigger": text, "Id": "", "DequeueCount": 0, "PopReceipt": ""}
         value = payload(text.encode(), self._binary)
         await invoker.run(Event(value, metadata | dict.fromkeys(_TIMES)))
 
-    async def _run(self, invoker: Invoker, message: Message) -> bool:
-        return (await invoker.run(self._event(message))).succeeded
+    async def _run(self, invoker: Invoker, message: Message) -> Outcome:
+        return await invoker.run(self._event(message))
 
     def _event(self, message: Message) -> Event:
         data = message.text.encode()

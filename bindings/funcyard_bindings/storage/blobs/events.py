@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker
+from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker, Outcome, Status
 from funcyard_bindings.options import is_deferred
 from funcyard_bindings.storage.blobs.content import read_blob
 from funcyard_bindings.storage.blobs.properties import metadata_of, properties_of
 from funcyard_bindings.storage.client import open_client
 from funcyard_core import spool
 from funcyard_core.values import Value
+
+NOTHING_TO_RUN = Outcome(Status.SUCCEEDED)
 
 
 class BlobEvents:
@@ -19,17 +21,17 @@ class BlobEvents:
 
     async def run(
         self, invoker: Invoker, path: str, etag: str, captures: Mapping[str, str]
-    ) -> bool:
-        """False if the function failed. Raises ValueError for a blob that can never be read.
+    ) -> Outcome:
+        """Run the function on a blob. Raises ValueError for a blob that can never be read.
 
         An empty `etag` means whichever version there is, and there must be one.
         """
         with spool.Files():
             if event := await self._read(path, etag, captures):
-                return (await invoker.run(event)).succeeded
+                return await invoker.run(event)
         if not etag:
             raise ValueError(f"There is no blob {path!r}. Give it as container/name.")
-        return True  # deleted, or replaced by a version that has its own message
+        return NOTHING_TO_RUN  # deleted, or replaced by a version that has its own message
 
     async def _read(self, path: str, etag: str, captures: Mapping[str, str]) -> Event | None:
         # Only HEAD gives the access tier, and the size must be known before a download.

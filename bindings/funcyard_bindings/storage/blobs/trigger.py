@@ -11,12 +11,13 @@ import contextlib
 import msgspec
 from msgspec.structs import replace
 
-from funcyard_bindings.contract import Binding, BindingContext, Invoker, Trigger
+from funcyard_bindings.contract import Binding, BindingContext, Invoker, Outcome, Trigger
 from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
 from funcyard_bindings.delivery.running import Running, log
+from funcyard_bindings.delivery.source import Unreadable
 from funcyard_bindings.options import HostOptions, lease_s
 from funcyard_bindings.storage.blobs.bindings import watchers
-from funcyard_bindings.storage.blobs.events import BlobEvents
+from funcyard_bindings.storage.blobs.events import NOTHING_TO_RUN, BlobEvents
 from funcyard_bindings.storage.blobs.listing import Version
 from funcyard_bindings.storage.blobs.paths import split_path
 from funcyard_bindings.storage.blobs.pattern import BlobPattern
@@ -30,7 +31,7 @@ from funcyard_bindings.storage.blobs.work_queue import (
     parallelism,
 )
 from funcyard_bindings.storage.client import open_client
-from funcyard_bindings.storage.poller import Poller, Polling, Unreadable, wake_pollers
+from funcyard_bindings.storage.poller import Poller, Polling, wake_pollers
 from funcyard_bindings.storage.queue_client import MAX_BATCH, Message, Queue
 from funcyard_bindings.storage.queues import encode, uses_base64
 from funcyard_core.errors import AppConfigError, SourceUnavailable
@@ -89,14 +90,14 @@ class BlobTrigger(Trigger):
         events = self._events[self._scan.connection]
         await events.run(invoker, text, "", self._scan.pattern.match(name) or {})
 
-    async def _run(self, invoker: Invoker, message: Message) -> bool:
+    async def _run(self, invoker: Invoker, message: Message) -> Outcome:
         if (work := decode(message, Work)) is None:
             raise Unreadable("does not name a blob")
         if not await self._work.owns(message, work):
-            return True
+            return NOTHING_TO_RUN
         if (connection := await self._connection_to(work)) is None:
             await self._park(message, work)
-            return True
+            return NOTHING_TO_RUN
         if connection not in self._events:
             binding = {**self._binding, "connection": connection}
             self._events[connection] = BlobEvents(binding, self._context)
