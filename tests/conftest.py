@@ -1,8 +1,17 @@
+import asyncio
 import contextlib
 
+import looptime
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture
+async def virtual_time():
+    # The looptime marker would leave fixtures on the real clock.
+    loop = looptime.patch_event_loop(asyncio.get_running_loop())
+    loop.setup_looptime(start=0, noop_cycles=0, _enabled=True)
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,15 @@
-"""The operator's process: wait for the Lease, then run the scale controller until it is lost."""
+"""The operator's process: wait for the Lease, then run the scale controller until it is lost.
+
+Once it has the Lease, the order matters:
+
+1. The controller listens, and only then is this pod labelled, which sends hosts and FrontEnds here.
+2. `Cluster` lists everything before the controller's first pass, so that no decision is made on
+   half a picture.
+3. kopf begins to watch.
+
+When any of these tasks ends, all are cancelled and the Lease is released. The process then exits
+if it got SIGTERM, and otherwise executes itself anew as a standby.
+"""
 
 import asyncio
 import gc
@@ -16,7 +27,7 @@ from funcyard_controller.controller import Controller
 from funcyard_controller.options import Options
 from funcyard_core.resources import SNAPSHOT_PORT
 from funcyard_core.server_header import hide_server_software
-from funcyard_core.service import configure_logging, serve_diagnostics, stop_signal
+from funcyard_core.service import configure_logging, serve_diagnostics, spawn, stop_signal
 from funcyard_kube.api import Api
 from funcyard_kube.client import Client
 from funcyard_kube.endpoint import in_cluster
@@ -24,9 +35,10 @@ from funcyard_kube.objects import SERVICES, Kind
 from funcyard_operator.cluster import Cluster
 from funcyard_operator.config import CONTROL_PORT, CONTROLLER_SERVICE, METRICS_PORT, Config
 from funcyard_operator.driver import PodDriver
+from funcyard_operator.election import Election
 from funcyard_operator.events import Events
 from funcyard_operator.handlers import start_watching
-from funcyard_operator.leader import Election
+from funcyard_operator.leader import ApiLeaseStore, LeaderLabel
 from funcyard_operator.pods import PodBuilder
 
 _log = logging.getLogger("funcyard.operator")
@@ -40,12 +52,16 @@ def _count(method: str, kind: Kind, status: int | None) -> None:
 
 
 class Operator:
+    """One replica of the operator, and all of its tasks."""
+
     def __init__(self, config: Config, client: Client, pod: str, pod_ip: str) -> None:
         self._config = config
         self._address = "::" if ":" in pod_ip else "0.0.0.0"
         self._server = client.endpoint.url
         # The election has an Api of its own, so its requests never queue behind the controller's.
-        self._election = Election(Api(client, on_request=_count), config.namespace, pod)
+        election_api = Api(client, on_request=_count)
+        self._election = Election(ApiLeaseStore(election_api, config.namespace), pod)
+        self._label = LeaderLabel(election_api, config.namespace, pod)
         self._api = Api(client, may_write=self._election.leads, on_request=_count)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._ended = asyncio.Event()
@@ -62,7 +78,8 @@ class Operator:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks, timeout=1)
-        await election.release()
+        if election.leads():
+            await asyncio.gather(self._label.remove(), election.release())
         return self._stopping
 
     def _keep(self, task: asyncio.Task[Any]) -> None:
@@ -84,7 +101,9 @@ class Operator:
 
     async def _lead(self) -> None:
         config = self._config
+        unlabelling = spawn(self._label.remove_stale())
         await self._election.win()
+        unlabelling.cancel()
         _log.info("Leading")
         self._keep(asyncio.create_task(self._hold()))
         cluster, events = Cluster(self._api), Events(self._api)
@@ -97,21 +116,21 @@ class Operator:
         )
         controller = Controller(PodDriver(self._api, cluster, builder, events), options)
         await controller.listen(self._address, CONTROL_PORT)
-        self._keep(asyncio.create_task(self._election.announce()))
+        self._keep(asyncio.create_task(self._label.keep()))
         self._keep(asyncio.create_task(cluster.run(controller)))
         await cluster.synced.wait()
         for work in (controller.run(), events.run()):
             self._keep(asyncio.create_task(work))
         for task in await start_watching(cluster.mirrors.values(), self._server):
             self._keep(task)
-        self._keep(asyncio.create_task(self._until_signal()))  # kopf took the signals for itself
+        self._keep(asyncio.create_task(self._until_signal()))  # kopf replaced our signal handlers
         REGISTRY.register(controller.collector)
         await _serve_snapshots(controller)
         _log.info("The controller is running")
         await asyncio.Event().wait()
 
     async def _controller_address(self) -> str:
-        """The Service's address, not its name: a starting host then waits for no DNS."""
+        """The Service's IP address and not its name, so that a starting host waits for no DNS."""
         namespace = self._config.namespace
         service = await self._api.request("GET", SERVICES, namespace, CONTROLLER_SERVICE)
         ip = service["spec"]["clusterIP"]
@@ -119,7 +138,7 @@ class Operator:
 
 
 async def _serve_snapshots(controller: Controller) -> None:
-    """On loopback, which only a port-forward reaches: Kubernetes decides who may look."""
+    """Serve on loopback, which only a port-forward reaches, so that RBAC decides who may look."""
 
     async def snapshot(request: web.Request) -> web.Response:
         inspect = request.query.get("inspect", "").lower() in ("true", "1")
@@ -140,14 +159,14 @@ async def main() -> None:
     # The API server stores JSON that nests 10,000 deep. One such object must not make a whole
     # listing unreadable, and kopf copies objects with two frames a level.
     sys.setrecursionlimit(25_000)
-    gc.freeze()  # collections then skip the libraries
+    gc.freeze()  # garbage collections then skip the imported modules' objects
     pod, pod_ip = os.environ["FUNCYARD_POD"], os.environ["FUNCYARD_POD_IP"]
     stopped = await Operator(config, Client(in_cluster()), pod, pod_ip).run()
     sys.stdout.flush()
     if stopped:
         os._exit(0)  # kopf's tasks take seconds to wind down, and have nothing to save
-    # A new process keeps no task, socket or belief of the old leader's, and unlike an exit it
-    # earns no crash back-off from the kubelet.
+    # A new process has none of the old leader's tasks, sockets or state. An exit would do as much,
+    # but the kubelet would then delay the restart.
     os.execv(sys.executable, sys.orig_argv)
 
 

@@ -7,6 +7,8 @@ from datetime import datetime
 
 import pytest
 
+from funcyard_kube.errors import ApiError
+from funcyard_operator.leader import LEASE_NAME, ApiLeaseStore
 from tests.support.cluster import NAMESPACE, name_of, wait
 from tests.support.cluster_load import Load, PodCount
 
@@ -74,6 +76,27 @@ def test_a_standby_replaces_a_frozen_leader_which_then_stands_by(cluster, namesp
     assert app.get("/api/work").status == 200
     wait(lambda: "Lost the Lease" in cluster.system.logs(frozen), "the old leader to stand down")
     assert cluster.leader() == lease()["holderIdentity"] == taken["holderIdentity"]
+
+
+async def test_a_write_of_the_lease_is_a_compare_and_swap(api, namespace):
+    """What tests/operator/test_election.py assumes of its LeaseStore."""
+    store = ApiLeaseStore(api, namespace.name)
+
+    async def conflicts(before):
+        with pytest.raises(ApiError) as failure:
+            await store.swap(before, "late")
+        return failure.value.status == 409
+
+    assert await store.read() is None
+    first = await store.swap(None, "a")
+    renewed = await store.swap(first, "a")
+    assert await store.read() == renewed != first
+    assert await conflicts(None) and await conflicts(first)
+    released = await store.swap(renewed, "")
+    taken = await store.swap(released, "b")
+    assert (released.holder, taken.holder, taken.body["spec"]["leaseTransitions"]) == ("", "b", 1)
+    namespace.delete("Lease", LEASE_NAME)
+    assert await conflicts(taken)
 
 
 def test_an_upgrade_fails_no_request_and_keeps_the_apps_pods(cluster, namespace):

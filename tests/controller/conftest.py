@@ -1,18 +1,9 @@
-import asyncio
 import logging
 
-import looptime
 import pytest
 
 from funcyard_controller import watching
 from tests.controller.world import World
-
-
-@pytest.fixture
-async def virtual_time():
-    # The looptime marker would leave fixtures on the real clock.
-    loop = looptime.patch_event_loop(asyncio.get_running_loop())
-    loop.setup_looptime(start=0, noop_cycles=0, _enabled=True)
 
 
 @pytest.fixture
