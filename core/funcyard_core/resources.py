@@ -234,11 +234,11 @@ class FunctionStatus(Status):
     trigger: str = ""
     """Its trigger's binding type."""
     route: str | None = None
-    """For HTTP, its route."""
+    """For HTTP, its route. For a trigger that a webhook feeds, that webhook's path and query."""
     methods: list[str] = []
     """For HTTP, its methods. Empty means all."""
     auth_level: str | None = None
-    """For HTTP: anonymous, function or admin."""
+    """For HTTP: anonymous, function or admin. For a webhook: anonymous or system."""
     disabled: bool = False
     """Whether an app setting disables it."""
     error: str | None = None

@@ -386,7 +386,8 @@ spec:
                       description: Its trigger's binding type.
                       type: string
                     route:
-                      description: For HTTP, its route.
+                      description: For HTTP, its route. For a trigger that a webhook feeds, that webhook's
+                        path and query.
                       type: string
                     methods:
                       description: For HTTP, its methods. Empty means all.
@@ -394,7 +395,8 @@ spec:
                       items:
                         type: string
                     authLevel:
-                      description: 'For HTTP: anonymous, function or admin.'
+                      description: 'For HTTP: anonymous, function or admin. For a webhook: anonymous or
+                        system.'
                       type: string
                     disabled:
                       description: Whether an app setting disables it.

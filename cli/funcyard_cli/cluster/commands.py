@@ -307,7 +307,7 @@ def list_keys(
     kubeconfig: Kubeconfig = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show the master, host, system and function keys."""
+    """Show the master, host, system and function keys, and each webhook's URL with its key."""
     from funcyard_cli.cluster.keys import list_keys
 
     _run(lambda cluster: list_keys(cluster, name, function, output), namespace, context, kubeconfig)

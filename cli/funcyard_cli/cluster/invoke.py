@@ -87,7 +87,9 @@ async def invoke(cluster: Cluster, name: str, function_name: str, call: Call) ->
     else:
         method, path = "POST", f"/admin/functions/{quote(function['name'], safe='')}"
         headers, body = {"content-type": "application/json"}, _admin_body(call.body)
-    anonymous = function.get("authLevel") == "anonymous" and not function.get("disabled")
+    anonymous = (
+        is_http and function.get("authLevel") == "anonymous" and not function.get("disabled")
+    )
     if not anonymous and "x-functions-key" not in headers:
         headers["x-functions-key"] = key_for(function, await read_keys(cluster, name))
     async with _send(cluster, app, call.url, method, path, headers, body) as response:

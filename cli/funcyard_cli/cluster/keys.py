@@ -1,8 +1,11 @@
 """`funcyard keys`. An app's keys are a Secret, which the operator passes to every instance."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
 from funcyard_cli.cluster import azure_json
 from funcyard_cli.cluster.apps import secret_values
@@ -52,17 +55,41 @@ def _described(stored: str, value: str) -> dict[str, str]:
     return {"scope": scope, "function": function, "name": name, "value": value}
 
 
+def webhook_urls(app: Object, stored: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """By the stored name of each system key, the URL with that key for each function it opens."""
+    status, urls = app.get("status", {}), defaultdict[str, dict[str, str]](dict)
+    for function in status.get("functions", []):
+        route = function.get("route", "")
+        name = keys.SYSTEM_PREFIX + keys.of_webhook_route(route)
+        if function.get("authLevel") == "system" and name in stored:
+            code = ("&" if "?" in route else "?") + urlencode({"code": stored[name]})
+            urls[name][function["name"]] = status["url"] + route + code
+    return urls
+
+
 async def list_keys(cluster: Cluster, app: str, function: str | None, output: Format) -> None:
     resource = await cluster.app(app)
-    prefix = keys.function_prefix(find_function(resource, function)["name"]) if function else ""
-    found = await read_keys(cluster, app)
-    rows = [_described(name, value) for name, value in found.items() if name.startswith(prefix)]
+    only = find_function(resource, function)["name"] if function else ""
+    print_keys(resource, await read_keys(cluster, app), only, output)
+
+
+def print_keys(app: Object, stored: Mapping[str, str], function: str, output: Format) -> None:
+    """With a function's name, only its own keys and that of its webhook."""
+    prefix = keys.function_prefix(function) if function else ""
+    webhooks = webhook_urls(app, stored)
+    rows: list[dict[str, Any]] = []
+    for name, value in stored.items():
+        urls = {each: url for each, url in webhooks.get(name, {}).items() if function in ("", each)}
+        if urls or name.startswith(prefix):
+            rows.append({**_described(name, value), **({"urls": urls} if urls else {})})
     rows.sort(key=lambda row: ["master", "host", "system", "function"].index(row["scope"]))
     if output is Format.JSON:
         print_json(rows)
-    else:
-        cells = ([cell or "-" for cell in row.values()] for row in rows)
-        print(table(cells, ["scope", "function", "name", "value"]))
+        return
+    headings = ["scope", "function", "name", "value"]
+    print(table(([row[heading] or "-" for heading in headings] for row in rows), headings))
+    if links := [link for row in rows for link in row.get("urls", {}).items()]:
+        print(f"\n{table(links, ['function', 'webhook'])}")
 
 
 async def rotate_key(

@@ -5,11 +5,13 @@ import math
 import time
 from contextlib import suppress
 
+from funcyard_bindings.registry import is_webhook_trigger
 from funcyard_cli.cluster.client import Cluster, Object, Unreachable
 from funcyard_cli.cluster.progress import say, step
 from funcyard_cli.errors import CommandError
 from funcyard_cli.options import Format
 from funcyard_cli.output import plain, print_json, table, warning
+from funcyard_core import keys
 from funcyard_core.reasons import Reason
 from funcyard_core.redaction import redact
 
@@ -75,6 +77,7 @@ def warn_of_triggers(app: Object) -> None:
         function["name"]
         for function in app.get("status", {}).get("functions", [])
         if function.get("trigger", "").lower() not in ("httptrigger", "warmuptrigger")
+        and not is_webhook_trigger(function.get("trigger", ""))
         and not (function.get("disabled") or function.get("error"))
     ]:
         warning(
@@ -104,10 +107,12 @@ def report(app: Object, output: Format, *, waited: bool) -> None:
 def _row(function: Object, url: str) -> tuple[str, str, str]:
     where = function.get("trigger", "")
     if function.get("route"):
-        where = (
-            f"[{','.join(function.get('methods', [])).upper() or 'ANY'}] {url}{function['route']}"
-        )
+        methods = ",".join(function.get("methods", [])).upper() or "ANY"
+        label = methods if where.lower() == "httptrigger" else where
+        where = f"[{label}] {url}{function['route']}"
     note = "" if function.get("authLevel") in (None, "anonymous") else "needs a key"
+    if note and (key := keys.of_webhook_route(function.get("route", ""))):
+        note = f"needs the system key {key}"
     note = (
         "disabled" if function.get("disabled") else "cannot run" if function.get("error") else note
     )

@@ -11,6 +11,7 @@ from typing import Any
 from funcyard_cli import log_lines
 from funcyard_cli.output import table
 from funcyard_controller.driver import FunctionApp, Plan
+from funcyard_core import keys
 from funcyard_core.log_stream import LogStream
 from funcyard_core.redaction import redact
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus
@@ -29,6 +30,7 @@ class Console(logging.Handler):
     def __init__(self, as_json: bool, verbose: bool) -> None:
         super().__init__()
         self.lone_url: str | None = None  # of the only app, which answers under any host name
+        self.enforce_keys = False
         self.storage_note = ""  # why the emulator does not listen
         self.storage_is_coming = False  # listeners that wait for it are then no news
         self._as_json = as_json
@@ -83,7 +85,7 @@ class Console(logging.Handler):
             return
         url = self.lone_url or status.url or ""
         fields |= {"revision": status.revision, "url": url}
-        rows = [(function.name, _describe(function, url)) for function in status.functions]
+        rows = [(each.name, _describe(each, url, self.enforce_keys)) for each in status.functions]
         if not self._is_news(app, "functions", rows):
             log.info("Reloaded.", extra={"fields": fields})
         elif rows:
@@ -111,7 +113,7 @@ def _line(level: str, message: str) -> dict[str, Any]:
     return {"time": timestamp(time.time()), "level": level, "message": message}
 
 
-def _describe(function: FunctionStatus, url: str) -> str:
+def _describe(function: FunctionStatus, url: str, enforce_keys: bool) -> str:
     if function.error:
         return f"cannot run: {function.error}"
     if function.disabled:
@@ -119,4 +121,6 @@ def _describe(function: FunctionStatus, url: str) -> str:
     if function.route is None:
         return function.trigger
     methods = f"[{','.join(function.methods).upper()}] " if function.methods else ""
-    return f"{methods}{url.rstrip('/')}{function.route}"
+    text = f"{methods}{url.rstrip('/')}{function.route}"
+    key = keys.of_webhook_route(function.route) if function.auth_level == "system" else ""
+    return f"{text} (system key {key})" if key and enforce_keys else text

@@ -77,6 +77,7 @@ class LocalRun:
         )
         self._stop, self._abort = asyncio.Event(), asyncio.Event()
         self._console = Console(options.as_json, options.verbose)
+        self._console.enforce_keys = enforce_keys
         self._driver = ProcessDriver(children, self._console)
         self._controller = self._driver.fleet = Controller(
             self._driver,
