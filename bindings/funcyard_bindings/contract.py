@@ -43,6 +43,8 @@ class Declaration:
     webhook_max_bytes: int | None = None  # of a request's body; None leaves it to the app's limit
     # False if events come only by webhook. Requests then scale the app, and it needs no monitor.
     monitored: bool = True
+    # False if its bindings hold prose, where the text between two % signs names no app setting.
+    resolves_settings: bool = True
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ def required(binding: Binding, name: str) -> str:
     raise AppConfigError(f"The {binding['type']} binding has no {name}. Give it one.")
 
 
-def number(binding: Binding, name: str, default: int, low: int = 1) -> int:
+def number(binding: Binding, name: str, default: int, low: int = 1, high: int = 2**31 - 1) -> int:
     what = f"The {binding['type']} binding's {name}"
-    return integer(binding.get(name.lower(), default), what, low)
+    return integer(binding.get(name.lower(), default), what, low, high)
 
 
 def is_deferred(binding: Binding) -> bool:

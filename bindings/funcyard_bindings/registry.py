@@ -27,6 +27,7 @@ FOLDERS = (
     "rabbitmq",
     "redis",
     "eventgrid",
+    "mcp",
 )
 
 _DECLARATIONS: dict[str, Declaration] = {
@@ -138,9 +139,11 @@ class Extensions:
         written, settings = lower_keys(dict(binding)), self.context.settings
         for name in ("connection", "connectionStringSetting"):
             _check_connection(name, str(written.get(name.lower()) or "").strip(), settings)
+        folder = _FOLDER_OF.get((str(written.get("type")).lower(), "in"))
+        resolves = folder is None or _DECLARATIONS[folder].resolves_settings
         # The programming models write null for what the user left out.
         return {
-            key: settings.resolve(value) if isinstance(value, str) else value
+            key: settings.resolve(value) if resolves and isinstance(value, str) else value
             for key, value in written.items()
             if value is not None
         }

@@ -19,7 +19,6 @@ _UNSUPPORTED = {
     ("sendgrid",): ("SendGrid", _USE_THE_SDK),
     ("twilio",): ("Twilio", _USE_THE_SDK),
     ("dapr",): ("Dapr", _USE_THE_SDK),
-    ("mcp",): ("Model Context Protocol", "Serve its tools from an HTTP trigger"),
     ("assistant", "textcompletion", "embeddings", "semanticsearch"): ("Azure OpenAI", _USE_THE_SDK),
 }
 

@@ -27,6 +27,7 @@ DECLARATION = Declaration(
         },
     },
     webhook="mcp",
+    webhook_max_bytes=16 << 20,
     monitored=False,
     resolves_settings=False,
 )

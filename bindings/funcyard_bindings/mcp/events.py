@@ -70,7 +70,8 @@ def _event(
     }
     if "sessionid" in context:
         metadata["mcpsessionid"] = context["sessionid"]
-    return Event(Value("bytes" if definition.binary else "string", payload), {**metadata, **own})
+    value = Value("bytes" if definition.binary else "string", payload)
+    return Event(value, {**metadata, **own}, wants_return=True)
 
 
 def _caller(request: Request) -> dict[str, Any]:

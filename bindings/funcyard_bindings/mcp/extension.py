@@ -33,7 +33,6 @@ class McpExtension(Extension):
         self._owners: dict[tuple[type[Definition], str], str] = {}  # the function behind each key
 
     def trigger(self, function: str, binding: Binding) -> Trigger:
-        HostOptions(self.context, "mcp")  # so that a malformed section is this function's error
         kind = _DEFINITIONS[type_of(binding)]
         definition = kind(binding)
         owner = self._owners.setdefault((kind, definition.key), function)
@@ -50,11 +49,8 @@ class McpExtension(Extension):
             return ArgumentInput(Tool, required(binding, "propertyName"), absent="")
         return ArgumentInput(Prompt, required(binding, "argumentName"), absent=None)
 
-    def webhook(self, invokers: Sequence[Invoker]) -> Webhook | None:
-        try:
-            options = HostOptions(self.context, "mcp")
-        except AppConfigError:
-            return None  # every MCP function already shows this error
+    def webhook(self, invokers: Sequence[Invoker]) -> Webhook:
+        options = HostOptions(self.context, "mcp")
         # A function that could not be loaded has no definition, and is not offered.
         offered = [
             (self._definitions[invoker.function], invoker)

@@ -17,7 +17,6 @@ from funcyard_bindings.mcp.events import Request
 from funcyard_bindings.mcp.jsonrpc import RpcError, invalid_request
 from funcyard_bindings.mcp.server import Server
 
-MAX_BODY_BYTES = 16 << 20
 MAX_BATCH = 100
 
 _OPENS_ARRAY = re.compile(rb"\s*\[")
@@ -45,7 +44,7 @@ class StreamableHttp:
             return _json(405, invalid_request(_ONLY_POST).answer(None), ("Allow", "POST"))
         headers, body = request.headers, request.body
         try:
-            _check_body(headers, body)
+            _check_content_type(headers)
             if _OPENS_ARRAY.match(body):
                 return await self._answer_batch(body, headers)
         except RpcError as error:
@@ -83,16 +82,10 @@ class StreamableHttp:
         return _json(200, answers) if answers else _ACCEPTED
 
 
-def _check_body(headers: Mapping[str, str], body: bytes) -> None:
+def _check_content_type(headers: Mapping[str, str]) -> None:
     # A browser lets any web page post a form or plain text here, but JSON only if CORS allows it.
     if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise invalid_request("The Content-Type must be application/json.", 415)
-    if len(body) > MAX_BODY_BYTES:
-        raise invalid_request(
-            f"The request is over the limit of {MAX_BODY_BYTES >> 20} MiB. Pass large data by "
-            "reference, such as a blob's name.",
-            413,
-        )
 
 
 def _json(status: int, answer: Any, *headers: tuple[str, str]) -> WebhookResponse:
