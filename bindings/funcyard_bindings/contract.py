@@ -78,11 +78,13 @@ class BindingContext:
 class Event:
     """What one call of a function is given."""
 
-    value: Value
-    metadata: dict[str, Any]  # JSON values, under Azure's names
+    value: Value  # for a batch, see `batches`; for an SDK type, a `Reference`'s value
+    metadata: dict[str, Any]  # under Azure's names: JSON values, or a Value that is a collection
     # True if the trigger uses the function's return value, as an MCP tool's answer is. The value
     # is then `Outcome.returned`, whether or not the function has a `$return` binding.
     wants_return: bool = False
+    # The message's body, if `value` is a reference to it. Its fields still fill `{expressions}`.
+    payload: Value | None = None
 
 
 class Status(StrEnum):

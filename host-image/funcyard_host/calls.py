@@ -1,4 +1,10 @@
-"""One run of a function: read its inputs, have a worker run it, write its outputs, or retry.
+"""One call of a function, whatever its trigger. Each attempt takes these steps:
+
+1. `begin` counts the call and reads its input bindings.
+2. The pool picks a worker, and the subclass's `send_to` sends it the call.
+3. `hear` takes the worker's answer and writes the output bindings.
+4. `succeeded` ends the call. Or `fail` ends the attempt, and either starts another, as the
+   function's retry policy says, or calls `failed`.
 
 The steps are callbacks rather than a coroutine because most calls have no bindings, and a task for
 each would be a fifth of their cost.
@@ -30,30 +36,33 @@ from funcyard_host.worker import Worker
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-# The end of an invocation id. Logs show only that, so it should differ between instances.
+# A call's id, which ends its invocation id. It starts at random, because logs show only this part
+# and two instances' calls should not look alike.
 _next_id = itertools.count(random.randrange(1, 1 << 29)).__next__
 
 
 @dataclass
 class Runtime:
-    """What all an app's calls use."""
+    """The parts of the host that all of an app's calls share."""
 
     pool: Pool
     logs: FunctionLogs
     tracing: Tracing | None
-    # Once set, a call that is waiting to be retried without end gives up instead.
+    # Set when the instance drains. A function that retries without end then gets no more attempts.
     draining: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Call:
+    """The steps that all calls share. `HttpCall` and `EventCall` add their trigger's part."""
+
     # Class-level defaults, so that a plain call sets only what it uses.
     id = 0
     sent_s = 0.0
     retry_count = 0
     retry_error = ""
     inputs: list[tuple[str, Value]] = []
-    event_files: spool.Files | None = None  # the trigger's, which outlast the call
-    input_files: spool.Files | None = None  # this attempt's
+    event_files: spool.Files | None = None  # the trigger's large values; they outlast the call
+    input_files: spool.Files | None = None  # the large values of this attempt's inputs
     worker: Worker | None = None
     span: "Span | None" = None
     success_level = DEBUG
@@ -75,7 +84,7 @@ class Call:
         raise NotImplementedError
 
     def succeeded(self, result: wire.Result, outputs: dict[str, Value], body: bytes) -> None:
-        """The outputs are written. The subclass calls `account` once the call is over."""
+        """Called once the outputs are written. The subclass calls `account` when it is done."""
         raise NotImplementedError
 
     def failed(self, error: str, status: Status, *, ours: bool) -> None:
@@ -104,11 +113,11 @@ class Call:
 
     def invocation(self, values: list[tuple[str, Value]]) -> tuple[wire.Invocation, bytes]:
         values = values + self.inputs
-        slots, blob = wire.pack(values)
+        spans, blob = wire.pack(values)
         retry = self.function.spec.retry
         trace = self.trace_headers()
         invocation = wire.Invocation(
-            inputs=slots,
+            inputs=spans,
             retry_count=self.retry_count,
             max_retry_count=retry.max_retry_count if retry else 0,
             retry_error=self.retry_error,
@@ -120,6 +129,7 @@ class Call:
         return invocation, blob
 
     def hear(self, message: Any, blob: bytes) -> None:
+        """Take a message that the worker sent about this call."""
         if type(message) is wire.Result:
             if not message.outputs and not message.files:
                 self.succeeded(message, {}, blob)
@@ -153,6 +163,7 @@ class Call:
         asyncio.get_running_loop().call_later(delay_s, self.begin)
 
     def account(self, error: str = "") -> None:
+        """Record the end of an attempt in the function's counts, its log and the trace."""
         function, took_s = self.function, monotonic() - self.began_s
         function.active -= 1
         if self.input_files is not None:

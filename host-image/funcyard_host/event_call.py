@@ -19,12 +19,13 @@ from funcyard_host.worker_calls import Repeatable
 
 
 class EventCall(Call):
-    """A call by any trigger but HTTP."""
+    """A call for one Event, which `run` awaits. If its worker dies, the attempt has failed."""
 
     def __init__(self, runtime: Runtime, function: Function, event: Event) -> None:
         super().__init__(runtime, function)
         self._done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._event = event
+        self._payload = event.payload or event.value
         self.wants_return = event.wants_return
         self._trace: dict[str, str] = {}
         if function.spec.kind == TIMER:
@@ -35,16 +36,21 @@ class EventCall(Call):
         return await self._done
 
     def metadata(self) -> dict[str, Any]:
-        return expressions.binding_data(self._event.metadata, self._event.value)
+        return expressions.binding_data(self._event.metadata, self._payload)
 
     def trace_headers(self) -> dict[str, str]:
         return self._trace
 
     def send_to(self, worker: Worker) -> None:
         function, event = self.function, self._event
-        invocation, blob = self.invocation([(function.spec.trigger["name"], event.value)])
+        values = [(function.spec.trigger["name"], event.value)]
+        if event.payload is not None:
+            values.append((wire.PAYLOAD, event.payload))
+        invocation, blob = self.invocation(values)
         if function.spec.kind != TIMER:
-            invocation.metadata = expressions.trigger_metadata(event.metadata, event.value)
+            invocation.metadata = expressions.trigger_metadata(event.metadata, self._payload)
+        if Value in map(type, event.metadata.values()):
+            blob += _pack_typed_metadata(invocation)
         self.sent_s = monotonic()
         worker.begin(self, wire.Invoke(self.id, function.name, invocation), blob)
 
@@ -62,7 +68,11 @@ class EventCall(Call):
 
 
 class DeliveredCall(EventCall, Repeatable):
-    """A call for an event from a queue or the like. `isolation` says why it may wait or rerun."""
+    """A call for an event that a queue or the like still holds.
+
+    If its worker dies, the host runs it again without counting an attempt, unless this event was
+    the cause. `isolation` says how the cause is found.
+    """
 
     _suspect = False
 
@@ -99,5 +109,14 @@ class DeliveredCall(EventCall, Repeatable):
             isolation.ended(self)
 
     def _identity(self) -> Hashable:
-        """The same for each delivery of an event, whatever its source."""
-        return self.function.name, hash(self._event.value)
+        """A key that is the same for each delivery of one event, whatever its source."""
+        return self.function.name, hash(self._payload)
+
+
+def _pack_typed_metadata(invocation: wire.Invocation) -> bytes:
+    """Move the metadata that is not JSON to `typed_metadata`, and return its part of the blob."""
+    fields = invocation.metadata.items()
+    typed = {name: value for name, value in fields if isinstance(value, Value)}
+    invocation.metadata = {name: value for name, value in fields if name not in typed}
+    invocation.typed_metadata, blob = wire.pack(typed.items())
+    return blob

@@ -40,7 +40,7 @@ def merge(metadata: dict[str, Any], fields: Mapping[str, Any]) -> None:
 
 def payload_fields(value: Value) -> dict[str, Any]:
     """The fields that a payload adds to the metadata, if it is a JSON object."""
-    if value.kind == "bytes" or not _OPENS_OBJECT.match(value.data):
+    if value.kind not in ("string", "json") or not _OPENS_OBJECT.match(value.data):
         return {}
     try:
         # Arrays are left out: Azure makes no field of one, and parsing takes ten times its size.
@@ -122,6 +122,8 @@ def _built_in(name: str, function: str) -> object:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, Value):  # a batch's typed metadata
+        value = value.items()
     if isinstance(value, float) and math.isfinite(value):
         return repr(value).removesuffix(".0").upper()  # as .NET writes it: 1 and 1E-07
     return msgspec.json.encode(value).decode() if isinstance(value, dict | list) else str(value)

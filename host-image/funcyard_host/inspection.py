@@ -27,7 +27,11 @@ class Inspector:
     def inspect(self, request_id: int) -> Inspection:
         functions = self.functions
         rows = [("host", os.getpid(), self._restarts, sum(f.active for f in functions))]
-        rows += [(w.name, w.slot.pid, w.restarts, w.load) for w in self._pool.workers if w.slot.pid]
+        rows += [
+            (w.name, w.launcher.pid, w.restarts, w.load)
+            for w in self._pool.workers
+            if w.launcher.pid
+        ]
         known, self._processes, processes = self._processes, {}, []
         for name, pid, restarts, calls in rows:
             with contextlib.suppress(psutil.Error):

@@ -1,9 +1,9 @@
 """Finding the event that kills a worker, so that the events beside it are not blamed.
 
-When a worker dies under several events, nothing says which of them did it. Counting a failure for
-each would send a whole batch to poison together, since a batch also comes back together. So the
-sources are told nothing. Each of those events becomes a suspect, and runs again here while its
-lease is still held:
+When a worker dies under several events, nothing says which of them did it. Events that fail
+together are also delivered again together, so counting a failure for each would send them all to
+poison. So the sources are told nothing. Each of those events becomes a suspect, and runs again in
+this instance while its lease is still held:
 
 1. One worker is reserved. It gets no new events, and finishes those that it has.
 2. The suspects run on it one at a time. Other events go to the other workers, or wait.
@@ -31,6 +31,8 @@ class Waiting(Protocol):
 
 
 class Isolation:
+    """The queues of events that wait while suspects are tried, and the worker reserved for that."""
+
     def __init__(self, workers: list[Worker]) -> None:
         self.active = False
         """While this is false, an event goes straight to its worker."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from funcyard_bindings.batches import batch, takes_batches
 from funcyard_bindings.contract import Event, RunsManually
 from funcyard_bindings.payloads import is_binary, json_value, payload
 from funcyard_core.errors import AppConfigError, SourceUnavailable
@@ -38,4 +39,7 @@ async def run_manually(
         except (AppConfigError, SourceUnavailable, ValueError) as error:
             invoker.report(str(error))
             return
-    await invoker.run(Event(payload(text.encode(), is_binary(spec.trigger)), {}))
+    event = Event(payload(text.encode(), is_binary(spec.trigger)), {})
+    # Text may be a JSON array, and so a batch by itself. Bytes cannot.
+    is_one_of_a_batch = takes_batches(spec.trigger) and is_binary(spec.trigger)
+    await invoker.run(batch([event]) if is_one_of_a_batch else event)

@@ -49,7 +49,7 @@ async def write_outputs(
 async def _usable(
     function: Function, large: dict[str, Value], claim: Claim, wants_return: bool
 ) -> dict[str, Value]:
-    """The values that go somewhere, each in the form that its binding takes."""
+    """The large outputs that are needed: as files for a blob, and in memory for anything else."""
     usable = {}
     for name, value in large.items():
         wanted = wants_return and name == wire.RETURN
@@ -60,7 +60,7 @@ async def _usable(
             or name in function.outputs
             or name == function.spec.http_output
             or function.spec.route is not None
-            or (function.outputs and value.kind == "json")  # its keys may name outputs
+            or (function.outputs and value.kind == "json")  # see _returned_by_name
         ):
             if value.size > MAX_LOADED_BYTES:
                 raise ValueError(
@@ -83,9 +83,10 @@ async def _write(function: Function, outputs: dict[str, Value], expand: Expand) 
 
 
 def first_error(doing: str, names: Iterable[str], outcomes: list[Any]) -> str:
+    """The first exception among the results of these bindings, as an error's text, or ""."""
     for name, outcome in zip(names, outcomes, strict=True):
         if isinstance(outcome, BaseException):
-            # Only these are known to hold no secrets.
+            # Only these errors' texts are known to hold no secrets.
             safe = isinstance(outcome, AppConfigError | SourceUnavailable | ValueError)
             return f"Could not {doing} {name!r}: {outcome if safe else type(outcome).__name__}"
     return ""

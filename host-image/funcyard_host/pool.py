@@ -15,6 +15,8 @@ _load = attrgetter("load")
 
 
 class Pool:
+    """An instance's language workers. A call goes to the least loaded, or waits for one."""
+
     def __init__(self, options: Options, changed: Callable[[], None]) -> None:
         count = 1 if options.in_process else options.workers
         self.workers = [Worker(index, options, self._worker_changed) for index in range(count)]
@@ -52,7 +54,7 @@ class Pool:
             send_to(available[0])
         elif available:
             worker = min(available, key=_load)
-            available.rotate(-1)  # so that equals take turns
+            available.rotate(-1)  # so that equally loaded workers take turns
             send_to(worker)
         else:
             self._waiting.append(send_to)

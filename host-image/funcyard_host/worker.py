@@ -1,4 +1,13 @@
-"""One language worker: started, loaded, and restarted without troubling the rest."""
+"""One language worker's process, which the host starts, loads and restarts apart from the others.
+
+`supervise` repeats these steps for as long as the instance lives:
+
+1. Wait for the launcher, and have it start the process. Python and Node start before there is an
+   app, so that a placeholder is warm. Other stacks wait for `assign`.
+2. Send the app's Load, and wait for Loaded.
+3. Serve calls (see `worker_calls`) until the process exits or its channel closes.
+4. Kill what is left of the process, and end its calls. After many crashes, back off.
+"""
 
 import asyncio
 import logging
@@ -16,8 +25,8 @@ from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import PROTOCOL_ERROR
 from funcyard_host.channels.base import AppContext, ExitsWhenAsked
 from funcyard_host.channels.select import select_connector
+from funcyard_host.launcher import Launcher
 from funcyard_host.options import Options
-from funcyard_host.slot import Slot
 from funcyard_host.worker_calls import CANCEL_GRACE_S, WorkerCalls
 
 log = logging.getLogger("funcyard.host")
@@ -25,7 +34,8 @@ log = logging.getLogger("funcyard.host")
 START_TIMEOUT_S = 120
 LOAD_TIMEOUT_S = 600  # it may be installing dependencies
 STOP_GRACE_S = 5
-# A dying process closes its socket before it has an exit status: well before, under a CPU limit.
+# How long to wait for a dying process's exit status after its socket has closed. Under a CPU limit
+# the gap can be long.
 _DYING_S = 2
 # This many crashes within the window restart at once; more of them back off.
 FREE_CRASHES = 3
@@ -41,7 +51,7 @@ _STARTUP_SETTINGS = (
 
 @dataclass(frozen=True)
 class Work:
-    """The app, as its workers need it."""
+    """What a worker is given once the instance has an app."""
 
     context: AppContext
     load: wire.Load
@@ -49,24 +59,26 @@ class Work:
     on_log: Callable[[wire.Log], None]
 
 
-class _Down(Exception):
+class _WorkerEnded(Exception):
     """Why a run of the worker ended."""
 
 
 class Worker(WorkerCalls):
+    """A language worker: its process's life here, and its calls in `WorkerCalls`."""
+
     def __init__(self, index: int, options: Options, changed: Callable[[], None]) -> None:
-        self.slot = Slot(options.run_directory / f"worker-{index}")
-        super().__init__(self.slot.name, changed)
+        self.launcher = Launcher(options.run_directory / f"worker-{index}")
+        super().__init__(self.launcher.name, changed)
         self.restarts = 0
-        self.error = ""  # set while it keeps crashing
-        self.cannot_load = False  # it keeps crashing before it has loaded the app
-        self.function_errors: dict[str, str] = {}  # by function: why its latest load left it out
+        self.error = ""  # set while the worker keeps crashing
+        self.cannot_load = False  # the crashes come before the app has loaded
+        self.function_errors: dict[str, str] = {}  # by function: why the latest load failed
         self.started = asyncio.Event()
         self.first_loaded: asyncio.Future[wire.Loaded] = self._loop.create_future()
         self._options = options
         self._work: asyncio.Future[Work] = self._loop.create_future()
         self._serving = False
-        self._condemned = ""  # why it is being restarted on purpose
+        self._restart_reason = ""  # why the host is restarting the worker on purpose
 
     @property
     def available(self) -> bool:
@@ -79,20 +91,20 @@ class Worker(WorkerCalls):
 
     def restart(self, reason: str) -> None:
         if self.channel is not None:
-            self._condemned = reason
+            self._restart_reason = reason
             self.channel.abort(reason)
 
     async def stop(self) -> None:
         """Cancel what still runs, ask the process to exit, and leave it time for its last hooks."""
         self._serving = False
         if self.calls:
-            ends: list[asyncio.Future[Any]] = [self._cancel_calls(), self.slot.exited]
+            ends: list[asyncio.Future[Any]] = [self._cancel_calls(), self.launcher.exited]
             await asyncio.wait(ends, timeout=CANCEL_GRACE_S, return_when=asyncio.FIRST_COMPLETED)
         if self.channel is not None:
             self.channel.abort("the instance is stopping")
-            if self.slot.pid is not None:
-                await asyncio.wait([self.slot.exited], timeout=STOP_GRACE_S)
-        self.slot.kill()
+            if self.launcher.pid is not None:
+                await asyncio.wait([self.launcher.exited], timeout=STOP_GRACE_S)
+        self.launcher.kill()
 
     async def supervise(self) -> NoReturn:
         crashes: deque[float] = deque(maxlen=FREE_CRASHES + 8)
@@ -102,7 +114,7 @@ class Worker(WorkerCalls):
             except AppConfigError as error:
                 self._give_up(wire.Loaded([], str(error), Reason.BAD_CONFIGURATION))
                 reason = str(error)
-            except _Down as down:
+            except _WorkerEnded as down:
                 reason = str(down)
             except Exception as error:  # such as a full disk: it must not end the supervision
                 log.exception("%s could not be started", self.name)
@@ -110,8 +122,8 @@ class Worker(WorkerCalls):
             had_loaded = self._serving
             reason = await self._clean_up(reason)
             self.restarts += 1
-            if self._condemned:
-                self._condemned = ""
+            if self._restart_reason:
+                self._restart_reason = ""
                 continue
             log.warning("%s %s; restarting it", self.name, reason)
             crashes.append(now_s := monotonic())
@@ -129,16 +141,16 @@ class Worker(WorkerCalls):
             self.first_loaded.set_result(loaded)
 
     async def _run(self) -> None:
-        options, slot = self._options, self.slot
+        options, launcher = self._options, self.launcher
         if not options.in_process:
-            await slot.attached()
-        connector = select_connector(options.stack, slot, in_process=options.in_process)
+            await launcher.attached()
+        connector = select_connector(options.stack, launcher, in_process=options.in_process)
         if connector.needs_app:
             self.started.set()
             await asyncio.shield(self._work)
         early = not self._work.done()
         context = None if early else self._work.result().context
-        connecting = asyncio.ensure_future(connector.connect(slot, context, self._receive))
+        connecting = asyncio.ensure_future(connector.connect(launcher, context, self._receive))
         try:
             await self._until(connecting, START_TIMEOUT_S, "start")
         finally:
@@ -151,7 +163,7 @@ class Worker(WorkerCalls):
         if early and startup and not options.in_process:
             self.restart("needs the app's settings from its start")
             self.restarts -= 1  # nothing went wrong
-            raise _Down
+            raise _WorkerEnded
         self._loaded = self._loop.create_future()
         channel.send(work.load)
         await self._until(self._loaded, LOAD_TIMEOUT_S, "load the app")
@@ -160,7 +172,7 @@ class Worker(WorkerCalls):
         if not self.first_loaded.done():
             self.first_loaded.set_result(loaded)
         elif loaded.error:
-            raise _Down(f"could not load the app again ({loaded.error})")
+            raise _WorkerEnded(f"could not load the app again ({loaded.error})")
         self._serving, self.cannot_load = not loaded.error, False
         self._changed()
         if self.error:
@@ -173,37 +185,40 @@ class Worker(WorkerCalls):
         self, goal: asyncio.Future[Any], timeout_s: float | None, to: str = ""
     ) -> None:
         """Wait for the goal while the worker lives."""
-        ends: list[asyncio.Future[Any]] = [self.slot.exited]
+        ends: list[asyncio.Future[Any]] = [self.launcher.exited]
         if self.channel is not None:
             ends.append(self.channel.closed)
         await asyncio.wait([goal, *ends], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
         if goal.done():
             return
         if self.channel is not None and self.channel.closed.done():
-            raise _Down(f"lost its connection ({self.channel.closed.result()})")
-        raise _Down("exited" if self.slot.exited.done() else f"did not {to} in {timeout_s} s")
+            raise _WorkerEnded(f"lost its connection ({self.channel.closed.result()})")
+        raise _WorkerEnded(
+            "exited" if self.launcher.exited.done() else f"did not {to} in {timeout_s} s"
+        )
 
     async def _clean_up(self, reason: str) -> str:
-        """End the process and fail its calls. Returns the best account of what happened."""
+        """End the process and fail its calls. Returns the most exact reason known."""
         self._serving = False
         self._changed()
         if (channel := self.channel) is not None:
             self.channel = None
             lost = channel.closed.done() and not channel.closed.result().startswith(PROTOCOL_ERROR)
             channel.abort(reason)
-            # Only then does its exit status say more: a worker that we hang up on exits with 0.
-            if lost and not self._condemned:
-                await asyncio.wait([self.slot.exited], timeout=_DYING_S)
-            elif self._condemned and isinstance(channel, ExitsWhenAsked):
-                await asyncio.wait([self.slot.exited], timeout=channel.exit_grace_s)
-        exited = self.slot.exited.done()
-        status = await self.slot.clear()
-        if self._condemned:
-            reason = self._condemned
+            # The exit status explains only a channel that the worker closed. When the host closes
+            # the channel, the worker exits with 0.
+            if lost and not self._restart_reason:
+                await asyncio.wait([self.launcher.exited], timeout=_DYING_S)
+            elif self._restart_reason and isinstance(channel, ExitsWhenAsked):
+                await asyncio.wait([self.launcher.exited], timeout=channel.exit_grace_s)
+        exited = self.launcher.exited.done()
+        status = await self.launcher.clear()
+        if self._restart_reason:
+            reason = self._restart_reason
         elif exited and status is not None:
             reason = _describe_exit(status)
         cause = f"The language worker {reason} while it ran this call."
-        self._lose_calls(cause, crashed=not self._condemned)
+        self._lose_calls(cause, crashed=not self._restart_reason)
         return reason
 
 

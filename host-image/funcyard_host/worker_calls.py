@@ -4,8 +4,8 @@ A call that passes functionTimeout is cancelled, and is overdue until the worker
 worker gets no new calls meanwhile, and is restarted if that takes too long.
 
 One call that blocks a worker's event loop makes all the others time out too. So when a call times
-out in company, the worker is sent a Ping. If it answers, each call was slow by itself. If it does
-not, its end counts as a crash, whose cause `isolation` then looks for.
+out while others run, the worker is sent a Ping. If the worker answers, each call was slow by
+itself. If not, its restart counts as a crash, and `isolation` looks for the event that blocked it.
 """
 
 import asyncio
@@ -43,11 +43,14 @@ class Repeatable(ABC):
 
     @abstractmethod
     def lost(self, error: str, status: Status, *, suspect: bool, alone: bool) -> None:
-        """The worker ended under it. `suspect`: it may be the cause. `alone`: nothing else ran."""
+        """The worker ended while it ran this call.
+
+        `suspect`: this call may be the cause. `alone`: no other call was running.
+        """
 
 
 class WorkerCalls(ABC):
-    """The half of a Worker that every call passes through. The other half runs its process."""
+    """The calls that a worker is running. Its subclass `Worker` runs the process."""
 
     def __init__(self, name: str, changed: Callable[[], None]) -> None:
         self.name = name
@@ -58,10 +61,10 @@ class WorkerCalls(ABC):
         self._loop = asyncio.get_running_loop()
         self._timeout_s: float | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._overdue: set[int] = set()
-        self._unjudged: list[Running] = []  # events that have timed out, and await a Pong
+        self._overdue: set[int] = set()  # cancelled for a timeout, and not yet confirmed
+        self._awaiting_pong: list[Running] = []  # events that timed out, with a Ping unanswered
         self._pings = 0  # unanswered
-        self._idle: asyncio.Future[None] | None = None  # while stopping: the last call has ended
+        self._idle: asyncio.Future[None] | None = None  # resolves when a stop has ended all calls
         self._on_log: Callable[[wire.Log], None] = lambda _: None
         self._loaded: asyncio.Future[wire.Loaded] = self._loop.create_future()
 
@@ -71,8 +74,10 @@ class WorkerCalls(ABC):
 
     @property
     def events(self) -> int:
-        """How many of its calls are Repeatable."""
-        return sum(isinstance(call, Repeatable) for call in (*self.calls.values(), *self._unjudged))
+        """How many of this worker's calls are Repeatable."""
+        return sum(
+            isinstance(call, Repeatable) for call in (*self.calls.values(), *self._awaiting_pong)
+        )
 
     def begin(self, call: Running, message: wire.Invoke | wire.InvokeHttp, blob: bytes) -> None:
         self.calls[message.id] = call
@@ -115,7 +120,7 @@ class WorkerCalls(ABC):
                 self._loaded.set_result(message)
         elif kind is wire.Pong:
             self._pings -= 1
-            late, self._unjudged = self._unjudged, []
+            late, self._awaiting_pong = self._awaiting_pong, []
             for each in late:
                 each.fail(self._timeout_error(), ours=True)
         elif kind is not wire.Hello and (call := self.calls.get(message.id)) is not None:
@@ -139,7 +144,7 @@ class WorkerCalls(ABC):
                 self._pings += 1
                 self.send(wire.Ping())
                 if isinstance(call, Repeatable):
-                    self._unjudged.append(call)
+                    self._awaiting_pong.append(call)
                     continue
             call.fail(self._timeout_error(), ours=True)
 
@@ -153,11 +158,11 @@ class WorkerCalls(ABC):
 
     def _lose_calls(self, cause: str, *, crashed: bool) -> None:
         """The worker's process has ended, by a crash or by the host's choice."""
-        lost = [(call, self._timeout_error(), Status.FAILED) for call in self._unjudged]
+        lost = [(call, self._timeout_error(), Status.FAILED) for call in self._awaiting_pong]
         lost += [(call, cause, Status.WORKER_LOST) for call in self.calls.values()]
         suspect = crashed or self._pings > 0
-        alone = len(lost) == 1 and len(self._overdue) == len(self._unjudged)
-        self.calls, self.load, self._unjudged, self._pings = {}, 0, [], 0
+        alone = len(lost) == 1 and len(self._overdue) == len(self._awaiting_pong)
+        self.calls, self.load, self._awaiting_pong, self._pings = {}, 0, [], 0
         self._overdue.clear()
         for call, error, status in lost:
             if isinstance(call, Repeatable):

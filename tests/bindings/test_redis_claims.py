@@ -1,7 +1,6 @@
 """How Redis lists and streams count attempts, and go on when Redis is in trouble."""
 
 import asyncio
-import base64
 import json
 
 import pytest
@@ -178,7 +177,7 @@ async def test_a_binary_batch_keeps_its_bytes(each_redis, app):
     await items.put([b"\xff\x00", b"text"])
     host = app(items.settings).listen(items.trigger | MANY | {"dataType": "Binary"})
     [event] = await until(lambda: host.events)
-    assert [*map(base64.b64decode, json.loads(event.value.data))] == [b"\xff\x00", b"text"]
+    assert event.value.items() == [b"\xff\x00", b"text"]
 
 
 async def test_where_azure_gives_text_the_bytes_come_beside_it(source, app, caplog):

@@ -96,6 +96,12 @@ async def test_a_call_under_which_the_worker_dies_is_worker_lost(host):
         assert "exited with status 3" in outcome.error
 
 
+async def test_a_custom_handler_that_dies_is_worker_lost_and_not_a_failed_request(tmp_path):
+    files = handler_app() | {"exit/function.json": REPEAT["repeat/function.json"]}
+    async with event_host(tmp_path, files, "custom") as host:
+        assert (await host.run("exit", event(""))).status is Status.WORKER_LOST
+
+
 async def test_an_instance_that_leaves_interrupts_endless_retries_and_then_calls(host):
     retrying = asyncio.create_task(host.run("endless", event("x"), delivered=True))
     running = asyncio.create_task(host.run("work", event(60), delivered=True))

@@ -2,7 +2,7 @@
 
 import json
 
-from funcyard_core.values import Value
+from funcyard_core.values import collection
 from tests.support.python_worker import serving, until
 
 APP = """
@@ -53,7 +53,9 @@ async def test_requests_traces_and_batches(tmp_path):
         params, header, trace = json.loads(answer.outputs["$return"].data)
         assert (params, header) == ({"size": "0"}, "")
         assert trace.endswith("-01")
-        assert not (await worker.invoke("batch", {"items": Value("json", b'["/w==",""]')})).error
+        assert not (
+            await worker.invoke("batch", {"items": collection("collection_bytes", [b"\xff", b""])})
+        ).error
 
 
 async def test_def_functions_run_side_by_side_under_gevent(tmp_path):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from funcyard_core.config import Settings
-from funcyard_core.values import Value
+from funcyard_core.values import Value, collection
 from funcyard_core.wire import worker as wire
 from funcyard_host.channels.call import Call, CallFailed
 from funcyard_host.channels.functionrpc.functions import RpcFunction
@@ -27,8 +27,8 @@ def request_for(message, blob, bindings, stack="dotnet-isolated", can=()):
 
 
 def event(value, metadata, *bindings, **options):
-    slots, blob = wire.pack([("trigger", value)])
-    invocation = wire.Invocation(slots, metadata)
+    spans, blob = wire.pack([("trigger", value)])
+    invocation = wire.Invocation(spans, metadata)
     return request_for(wire.Invoke(1, "f", invocation), blob, list(bindings), **options)
 
 
@@ -98,10 +98,17 @@ async def test_a_callers_value_stays_a_value_in_a_deferred_filter():
 
 async def test_a_batch_of_bytes():
     trigger = {"name": "trigger", "type": "redisListTrigger", "dataType": "Binary"}
-    batch = (Value("json", b'["/w==", ""]'), {}, trigger | {"cardinality": "Many"})
+    batch = (collection("collection_bytes", [b"\xff", b""]), {}, trigger | {"cardinality": "Many"})
     typed = event(*batch, can=["TypedDataCollection"]).input_data[0].data
     assert list(typed.collection_bytes.bytes) == [b"\xff", b""]
     assert json.loads(event(*batch).input_data[0].data.json) == ["/w==", ""]
+
+
+async def test_a_json_array_of_texts_is_a_collection_if_the_trigger_takes_batches():
+    trigger, texts = {"name": "trigger", "type": "redisListTrigger"}, Value("json", b'["a"]')
+    many = event(texts, {}, trigger | {"cardinality": "Many"}, can=["TypedDataCollection"])
+    assert list(many.input_data[0].data.collection_string.string) == ["a"]
+    assert event(texts, {}, trigger, can=["TypedDataCollection"]).input_data[0].data.json == '["a"]'
 
 
 async def test_a_traceparent_that_is_not_one_starts_a_new_trace():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from funcyard_core.values import Value
+from funcyard_core.values import Value, collection
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.stream import WINDOW_BYTES, Cancel
 from tests.stacks.projects import ROOT, node_app
@@ -56,4 +56,6 @@ async def test_a_value_that_cannot_fit_fails_only_its_call(worker, tmp_path):
     (tmp_path / "input").write_bytes(bytes(2_000_000))
     answer = await call_trigger(worker, "blob", Value("bytes", b"", str(tmp_path / "input")))
     assert "does not fit in this worker's memory" in answer.error
-    assert not (await call_trigger(worker, "batch", Value("json", b'["/w==",""]'))).error
+    assert not (
+        await call_trigger(worker, "batch", collection("collection_bytes", [b"\xff", b""]))
+    ).error

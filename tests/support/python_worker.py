@@ -120,8 +120,8 @@ class PythonWorker:
 
     async def invoke(self, name, inputs, **fields):
         call_id = next(self._ids)
-        slots, blob = wire.pack(inputs.items())
-        invocation = wire.Invocation(slots, files=wire.pack_files(inputs.items()), **fields)
+        spans, blob = wire.pack(inputs.items())
+        invocation = wire.Invocation(spans, files=wire.pack_files(inputs.items()), **fields)
         self.channel.send(wire.Invoke(call_id, name, invocation), blob)
         return await self.answer(call_id)
 

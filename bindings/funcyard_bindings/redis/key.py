@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from funcyard_bindings import network
+from funcyard_bindings.batches import takes_batches
 from funcyard_bindings.contract import Binding, BindingContext, Event, Reading
 from funcyard_bindings.options import lease_s, number, required
 from funcyard_bindings.payloads import is_binary, json_value, text_of
 from funcyard_bindings.redis.client import Script, open_client
 from funcyard_bindings.redis.text import original_bytes
 from funcyard_core.errors import SourceUnavailable
+from funcyard_core.values import collection
 
 SHORTEST_POLL_S = 0.01
 
@@ -64,7 +66,7 @@ class EventKey(ABC):
         self.binary = is_binary(binding)
         self.poison_key = sibling_key(self.key, "-poison")
         self.capacity = _capacity(binding)
-        self.many = str(binding.get("cardinality", "")).lower() == "many"
+        self.many = takes_batches(binding)
         self.longest_poll_s = max(
             number(binding, "pollingIntervalInMs", 1000, low=0) / 1000, SHORTEST_POLL_S
         )
@@ -84,8 +86,10 @@ class EventKey(ABC):
     def batch(self, claimed: dict[str, bytes]) -> Event:
         values = [self.event(id, content).value.data for id, content in claimed.items()]
         metadata = {"Key": self.key, "Count": len(values)}
-        items = values if self.binary else [value.decode(errors="replace") for value in values]
         if not (self.binary and self.gives_own_bytes) and None in map(text_of, claimed.values()):
             metadata |= original_bytes(self.key, [*map(self.original, claimed.values())])
-        # Bytes travel as base64, and a worker's channel makes bytes of them again.
-        return Event(json_value(items), metadata)
+        if self.binary:
+            return Event(collection("collection_bytes", values), metadata)
+        # Not a collection_string: Node's library would parse each text that is JSON, and functions
+        # that were written for this trigger expect texts.
+        return Event(json_value([value.decode(errors="replace") for value in values]), metadata)

@@ -19,14 +19,16 @@ from funcyard_core.values import Kind, Value
 from funcyard_core.wire.stream import Cancel, Chunk, Credit, End, Message
 
 MAX_FRAME_BYTES = 1 << 30
-# 1 added Ping and files. 2 added `wants_return`.
+# 1 added Ping and files. 2 added collections, `typed_metadata` and `wants_return`.
 VERSION = 2
 RETURN = "$return"
+# An input that no parameter takes: the body of a message that the trigger gives as a reference.
+PAYLOAD = "$payload"
 # A log's level is an index into this.
 LEVELS = ("Trace", "Debug", "Information", "Warning", "Error", "Critical", "None")
 
-# Binding name, kind and length of values that lie end to end at the start of a message's blob.
-Slots = list[tuple[str, Kind, int]]
+# Binding name, kind and length of values that lie end to end in a message's blob.
+Spans = list[tuple[str, Kind, int]]
 # Binding name, kind and path of values that lie in files instead. See `funcyard_core.spool`.
 Files = list[tuple[str, Kind, str]]
 
@@ -74,8 +76,8 @@ class Loaded(Message, tag="loaded"):
 class Invocation(Struct, rename="camel", omit_defaults=True):
     """What a call needs beyond an HTTP request. An absent input is null to the function."""
 
-    inputs: Slots = []
-    metadata: dict[str, Any] = {}
+    inputs: Spans = []
+    metadata: dict[str, Any] = {}  # JSON values
     retry_count: int = 0
     max_retry_count: int = 0
     retry_error: str = ""
@@ -83,6 +85,7 @@ class Invocation(Struct, rename="camel", omit_defaults=True):
     tracestate: str = ""
     files: Files = []  # further inputs; the host deletes them when the call has ended
     wants_return: bool = False  # send the return value as $return, even with no such binding
+    typed_metadata: Spans = []  # further metadata: collections, in the blob after the inputs
 
 
 class Invoke(Message, tag="invoke"):
@@ -113,7 +116,7 @@ class Result(Message, tag="result"):
     """
 
     id: int
-    outputs: Slots
+    outputs: Spans
     status: int = 0
     headers: list[tuple[str, str]] = []  # cookies too, as Set-Cookie
     more: bool = False
@@ -147,11 +150,11 @@ FromWorker = Hello | Loaded | Result | Failed | Log | Chunk | End | Credit | Pon
 from_worker = msgspec.json.Decoder(FromWorker)
 
 
-def pack(values: Iterable[tuple[str, Value]]) -> tuple[Slots, bytes]:
+def pack(values: Iterable[tuple[str, Value]]) -> tuple[Spans, bytes]:
     """The values that are in memory. `pack_files` gives the others."""
     named = [(name, value) for name, value in values if not value.path]
-    slots = [(name, value.kind, len(value.data)) for name, value in named]
-    return slots, b"".join(value.data for _, value in named)
+    spans = [(name, value.kind, len(value.data)) for name, value in named]
+    return spans, b"".join(value.data for _, value in named)
 
 
 def pack_files(values: Iterable[tuple[str, Value]]) -> Files:
@@ -159,11 +162,11 @@ def pack_files(values: Iterable[tuple[str, Value]]) -> Files:
 
 
 def unpack(
-    slots: Slots, blob: bytes, files: Iterable[tuple[str, Kind, str]] = ()
+    spans: Spans, blob: bytes, files: Iterable[tuple[str, Kind, str]] = ()
 ) -> tuple[dict[str, Value], bytes]:
     """The values by binding name, and the rest of the blob."""
     values, start = {}, 0
-    for name, kind, length in slots:
+    for name, kind, length in spans:
         values[name] = Value(kind, blob[start : start + length])
         start += length
     for name, kind, path in files:

@@ -1,4 +1,4 @@
-"""What channels share that translate `wire.worker` messages into a worker's own protocol."""
+"""The base of the channels that translate `wire.worker` into another protocol."""
 
 import asyncio
 import contextlib
@@ -14,18 +14,21 @@ from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
 from funcyard_host.channels.base import AppContext
 from funcyard_host.channels.call import Call, CallFailed
-from funcyard_host.slot import Slot
+from funcyard_host.launcher import Launcher
 
 # The release of Azure's host whose behaviour these channels follow.
 HOST_VERSION = "4.1037.0"
 
 
 class Adapter:
-    """A WorkerChannel whose worker speaks something else. Subclasses say what."""
+    """A WorkerChannel to a worker with a protocol of its own: FunctionRpc, or a handler's HTTP.
 
-    def __init__(self, slot: Slot, receive: Receiver, app: AppContext) -> None:
+    It turns each Load and each call into a task that runs the subclass's `load` or `run`.
+    """
+
+    def __init__(self, launcher: Launcher, receive: Receiver, app: AppContext) -> None:
         self.closed: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self.slot = slot
+        self.launcher = launcher
         self.prefix = ""
         self.calls: dict[int, Call] = {}
         # Only in this mode does Azure's host mark the traces that it starts as sampled.
@@ -44,9 +47,9 @@ class Adapter:
         raise NotImplementedError
 
     def ask_to_exit(self) -> None:
-        if self.slot.pid is not None:
+        if self.launcher.pid is not None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.slot.pid, signal.SIGTERM)
+                os.kill(self.launcher.pid, signal.SIGTERM)
 
     def send(self, message: wire.ToWorker, blob: bytes = b"") -> None:
         if self.closed.done():

@@ -1,4 +1,4 @@
-"""One invocation model, whatever a worker speaks: every channel carries `wire.worker` messages."""
+"""A channel's interfaces. Whatever a worker speaks, its channel takes `wire.worker` messages."""
 
 import asyncio
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Any, Protocol, runtime_checkable
 
 from funcyard_core.wire.channel import Receiver
 from funcyard_core.wire.worker import ToWorker
-from funcyard_host.slot import Slot
+from funcyard_host.launcher import Launcher
 
 
 @dataclass(frozen=True)
 class AppContext:
-    """What a worker that can only start once there is an app needs to know of it."""
+    """What a worker's process needs to know of the app in order to start."""
 
     directory: Path
     environment: dict[str, str]
@@ -20,6 +20,8 @@ class AppContext:
 
 
 class WorkerChannel(Protocol):
+    """The host's connection to one running worker. `closed` resolves with the reason."""
+
     closed: asyncio.Future[str]
 
     def send(self, message: ToWorker, blob: bytes = b"") -> None: ...
@@ -30,25 +32,29 @@ class WorkerChannel(Protocol):
 
 @runtime_checkable
 class HearsHangUps(Protocol):
-    """A channel whose worker, on Azure too, is told when a call's client has hung up."""
+    """A channel that tells its worker when a call's client has hung up, as Azure's host does."""
 
     def hung_up(self, call_id: int) -> None: ...
 
 
 @runtime_checkable
 class ExitsWhenAsked(Protocol):
-    """A channel whose `abort` may have promised its worker some seconds in which to exit."""
+    """A channel whose `abort` asks the worker to exit, and allows it `exit_grace_s` to do so."""
 
     exit_grace_s: int
 
 
 class Connector(Protocol):
+    """Starts a worker of one kind, and makes its channel."""
+
     needs_app: bool
-    """If false, a placeholder starts the worker early."""
+    """If false, a placeholder starts the worker before it has an app."""
 
-    async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
-        """Start a worker in the slot, and return once it can be sent Load.
+    async def connect(
+        self, launcher: Launcher, app: AppContext | None, receive: Receiver
+    ) -> WorkerChannel:
+        """Have the launcher start a worker, and return once it can be sent Load.
 
-        The host cancels this if the process exits first. Raises AppConfigError if the app gives
-        it nothing to start.
+        The host cancels this if the process exits first. Raises AppConfigError if the app names
+        no program to start.
         """

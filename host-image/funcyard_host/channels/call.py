@@ -1,4 +1,4 @@
-"""One call to a worker behind an adapter, as a coroutine sees it."""
+"""One call inside an Adapter: its inputs, its request body, and the ways to answer it."""
 
 import asyncio
 import re
@@ -21,11 +21,13 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class CallFailed(Exception):
-    """Its arguments are those of `wire.Failed`: an error and maybe a stack."""
+    """Fails a call. Its arguments are those of `wire.Failed`: an error and maybe a stack."""
 
 
 class Call:
-    hung_up = False  # whether it was cancelled because its client left
+    """An Invoke or InvokeHttp, and the messages that follow it, in a form that a task can await."""
+
+    hung_up = False  # whether the call was cancelled because its client left
     responding = False
     _new_trace: dict[str, str] = {}
     _files: spool.Files | None = None
@@ -39,6 +41,11 @@ class Call:
         self.invocation = invocation = message.invocation or _NO_INVOCATION
         self.http = message if isinstance(message, wire.InvokeHttp) else None
         self.inputs, self.first_part = wire.unpack(invocation.inputs, blob, invocation.files)
+        self.trigger_metadata = invocation.metadata
+        """An event's metadata: JSON values, and a Value for each typed collection."""
+        if invocation.typed_metadata:
+            typed, self.first_part = wire.unpack(invocation.typed_metadata, self.first_part)
+            self.trigger_metadata = invocation.metadata | typed
         self.cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._reply = reply
         self._upload: asyncio.Queue[bytes | End | Cancel] = asyncio.Queue()
@@ -84,7 +91,7 @@ class Call:
         return await self.gather(self.body())
 
     async def gather(self, parts: AsyncIterator[bytes]) -> Value:
-        """The parts as one value, in a file if they are large: any number of calls may do this."""
+        """The parts as one value. A large one goes to a file, so that many calls fit in memory."""
         start = bytearray()
         async for part in parts:
             start += part
@@ -99,15 +106,16 @@ class Call:
         return Value("bytes", b"", path)
 
     def metadata(self, body: bytes) -> dict[str, Any]:
-        """The trigger's metadata. An event's payload adds to it, but replaces nothing."""
+        """The trigger's metadata, with those of the payload's fields whose names it lacks."""
         if (http := self.http) is None:
-            return self.invocation.metadata
+            return self.trigger_metadata
         query = parse_query(http.url.partition("?")[2], last_wins=True)
         return expressions.http_metadata(body, query, http.params, http.headers)
 
     def binding_data(self, body: bytes, trigger: dict[str, Any]) -> dict[str, Any]:
-        """What expressions and parameters name. Here an event's payload wins, as on Azure."""
-        metadata, payload = self.metadata(body), self.inputs.get(trigger["name"])
+        """The metadata with all of the payload's fields, which replace its own, as on Azure."""
+        metadata = self.metadata(body)
+        payload = self.inputs.get(wire.PAYLOAD) or self.inputs.get(trigger["name"])
         if payload is None or str(trigger["type"]).lower() == "timertrigger":
             return metadata
         return expressions.binding_data(metadata, payload)
@@ -133,9 +141,9 @@ class Call:
         more: bool = False,
     ) -> None:
         self.responding = True
-        slots, blob = wire.pack(outputs.items())
+        spans, blob = wire.pack(outputs.items())
         files = wire.pack_files(outputs.items())
-        self._reply(wire.Result(self.id, slots, status, headers or [], more, files), blob + body)
+        self._reply(wire.Result(self.id, spans, status, headers or [], more, files), blob + body)
 
     async def stream(self, parts: AsyncIterable[bytes]) -> None:
         """Send the body of a result that had `more`. The caller then calls `end`."""

@@ -19,7 +19,7 @@ def expand(text: str, environment: Mapping[str, str]) -> str:
 
 
 def shell_word(text: str, defaults: Mapping[str, str] | None = None) -> str:
-    """Leaves each `%NAME%` to the shell, since only the worker's container knows its own."""
+    """Leaves each `%NAME%` to the shell, since only the worker's container has its value."""
     pieces = []
     for index, piece in enumerate(_VARIABLE.split(text)):
         if index % 2:
@@ -30,7 +30,7 @@ def shell_word(text: str, defaults: Mapping[str, str] | None = None) -> str:
 
 
 def shell_arguments(arguments: Any, environment: Mapping[str, str], what: str) -> list[str]:
-    """Azure joins the list into one line, so an item may hold several arguments."""
+    """The list as shell words. Azure joins it into one line, so an item may hold several."""
     if not isinstance(arguments or [], list):
         raise AppConfigError(f"{what} must be a list of strings.")
     line = expand(" ".join(map(str, arguments or [])), environment)
@@ -42,7 +42,7 @@ def shell_arguments(arguments: Any, environment: Mapping[str, str], what: str) -
 
 
 def make_runnable(path: Path) -> None:
-    """A zip made on Windows has no executable bits."""
+    """Set the file's executable bit, which a zip made on Windows lacks."""
     with path.open("rb") as file:
         if file.read(2) == b"MZ":
             raise AppConfigError(f"{path.name} is a Windows program. Build it for Linux.")

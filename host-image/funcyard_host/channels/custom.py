@@ -16,14 +16,20 @@ from funcyard_host.channels.adapter import HOST_VERSION, Adapter
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.channels.call import Call, CallFailed, unless
 from funcyard_host.channels.custom_payloads import parse_reply, read_outputs, request
+from funcyard_host.launcher import Launcher
 from funcyard_host.logs import INFORMATION
-from funcyard_host.slot import Slot
+
+_EXIT_REPORT_S = 2
 
 
 class CustomHandlerConnector:
+    """Starts the program that host.json names, and waits until it listens."""
+
     needs_app = True
 
-    async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
+    async def connect(
+        self, launcher: Launcher, app: AppContext | None, receive: Receiver
+    ) -> WorkerChannel:
         assert app is not None
         section = app.host_json.get("customhandler")
         description = section.get("description") if isinstance(section, dict) else None
@@ -45,9 +51,9 @@ class CustomHandlerConnector:
         forwards = any(
             is_true(section.get(f"enable{way}httprequest")) for way in ("forwarding", "proxying")
         )
-        channel = _Channel(slot, receive, app, port, forwards)
+        channel = _Channel(launcher, receive, app, port, forwards)
         try:
-            slot.start(line, environment, cwd)
+            launcher.start(line, environment, cwd)
             await channel.ready()
         except BaseException:
             channel.close("did not start")
@@ -87,10 +93,12 @@ def _command_line(
 
 
 class _Channel(Adapter):
+    """The channel to a custom handler: each call is one HTTP request to it."""
+
     def __init__(
-        self, slot: Slot, receive: Receiver, app: AppContext, port: int, forwards: bool
+        self, launcher: Launcher, receive: Receiver, app: AppContext, port: int, forwards: bool
     ) -> None:
-        super().__init__(slot, receive, app)
+        super().__init__(launcher, receive, app)
         self._proxy = proxy.Proxy(port)
         self._forwards = forwards
         self._bindings: dict[str, list[dict[str, Any]]] = {}
@@ -120,8 +128,15 @@ class _Channel(Adapter):
         types = sorted(str(binding.get("type")).lower() for binding in bindings)
         if self._forwards and call.http and types == ["http", "httptrigger"]:
             await self._forward(call, headers)
-        else:
+            return
+        try:
             await self._post(call, bindings, headers)
+        except proxy.NoResponse:
+            # A handler that dies drops its connections before the launcher reports its exit. Wait
+            # for that report, which closes this channel, so that the event is not blamed for it.
+            if call.http is None:
+                await asyncio.wait([self.closed], timeout=_EXIT_REPORT_S)
+            raise
 
     async def _forward(self, call: Call, headers: dict[str, str]) -> None:
         async with await self._proxy.forward(call, headers) as response:
@@ -141,7 +156,7 @@ class _Channel(Adapter):
         for line in reply.logs or []:
             self.reply(wire.Log(call.id, call.function, INFORMATION, str(line)))
         outputs = read_outputs(reply, bindings)
-        del reply  # it holds a copy of each output
+        del reply  # free its copy of each output
         await large_values.spool_outputs(call, outputs, bindings)
         call.succeed(outputs)
 
@@ -153,7 +168,7 @@ class _Channel(Adapter):
             payload: proxy.Body
             async with large_values.turn(call, body) as large:
                 if large:
-                    # Through a file, so that a handler that is slow to read keeps nobody waiting.
+                    # Sent from a file, so that a slow handler does not keep other calls waiting.
                     path = Path(call.new_file())
                     await asyncio.to_thread(lambda: path.write_bytes(request(call, bindings, body)))
                     payload = files.enter_context(path.open("rb"))

@@ -24,6 +24,8 @@ _SPELLINGS = {name.lower(): str(name) for name in vars(hdrs).values() if isinsta
 
 
 class Reply(msgspec.Struct):
+    """A handler's answer, with its names in lower case."""
+
     outputs: dict[str, Any] | None = None
     logs: list[Any] | None = None
     returnvalue: Any = None
@@ -53,7 +55,7 @@ def read_outputs(reply: Reply, bindings: list[dict[str, Any]]) -> dict[str, Valu
 
 
 def request(call: Call, bindings: list[dict[str, Any]], http_body: Value) -> bytes:
-    """This reads the values that lie in files."""
+    """The document to post. This reads large values from their files."""
     body = http_body.loaded().data
     trigger = next(b for b in bindings if str(b["type"]).lower().endswith("trigger"))
     data: dict[str, Any] = {}
@@ -106,11 +108,20 @@ def _input(value: Value | None) -> Any:
         return value.data  # as base64
     if value.kind == "json":
         return _as_azure_sends(msgspec.json.decode(value.data))
+    if value.is_collection:
+        return _as_azure_sends(value)
+    if value.is_reference:
+        raise CallFailed(
+            "A custom handler cannot take an SDK type. Remove supportsDeferredBinding from the "
+            "binding's properties."
+        )
     return _encode(value.data.decode(errors="replace")).decode()
 
 
 def _as_azure_sends(value: Any) -> Any:
-    """All but objects and times are JSON inside a JSON string, and handlers undo that."""
+    """Azure encodes all but objects and times twice, as JSON in a string. Handlers expect it."""
+    if isinstance(value, Value):
+        value = value.items()  # bytes become base64
     if isinstance(value, dict) or (isinstance(value, str) and _TIME.fullmatch(value)):
         return value
     return _encode(value).decode()
@@ -118,7 +129,7 @@ def _as_azure_sends(value: Any) -> Any:
 
 def _output(value: Any, binding: dict[str, Any]) -> Value:
     if str(binding.get("type")).lower() == "http" and binding["name"] != wire.RETURN:
-        # Here a response needs no body to be one.
+        # A named http output is a response object even with no body. A returned one needs a body.
         with contextlib.suppress(msgspec.DecodeError):
             value = msgspec.json.decode(value) if isinstance(value, str) else value
         if not isinstance(value, dict):

@@ -1,7 +1,7 @@
 """`runtime.inProcess`: the Python worker on a thread of the host, with no socket between them.
 
-It has an event loop of its own, so a function that blocks it cannot stop the host's heartbeats
-and timeouts. A thread cannot be killed, so where a worker would be restarted the host exits.
+The worker has an event loop of its own, so a function that blocks cannot stop the host's heartbeats
+or timeouts. A thread cannot be killed, so where a worker would be restarted the host exits.
 """
 
 import asyncio
@@ -20,11 +20,11 @@ from funcyard_core import spool
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
-from funcyard_host.slot import Slot
+from funcyard_host.launcher import Launcher
 from funcyard_worker import imports, logs
 from funcyard_worker import spool as worker_spool
 from funcyard_worker.connection import encode
-from funcyard_worker.outbox import Headers, Outbox, Slots
+from funcyard_worker.outbox import Headers, Outbox, Spans
 from funcyard_worker.worker import Worker
 
 log = logging.getLogger("funcyard.host")
@@ -35,10 +35,14 @@ _MAX_UNREAD_BATCHES = 16
 
 
 class InProcessConnector:
+    """Starts the worker's thread. Asked a second time, which is a restart, it ends the process."""
+
     needs_app = False
     _used = False
 
-    async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
+    async def connect(
+        self, launcher: Launcher, app: AppContext | None, receive: Receiver
+    ) -> WorkerChannel:
         if InProcessConnector._used:
             log.warning("The app runs in the host's process, so the host restarts with it")
             await asyncio.sleep(_LAST_ANSWERS_S)
@@ -68,6 +72,8 @@ def _separate_logs() -> None:
 
 
 class _ToHost(Outbox):
+    """The worker's Outbox, which hands its messages to the host's event loop."""
+
     def __init__(self, channel: "_Channel") -> None:
         super().__init__()
         self._channel = channel
@@ -81,10 +87,10 @@ class _ToHost(Outbox):
         self.unsent.append((wire.from_worker.decode(encode(message)), blob))
 
     def result(
-        self, call_id: int, slots: Slots, status: int, headers: Headers, more: bool, blob: bytes
+        self, call_id: int, spans: Spans, status: int, headers: Headers, more: bool, blob: bytes
     ) -> None:
-        if slots or len(headers) != 1 or not "".join(headers[0]).isascii():
-            super().result(call_id, slots, status, headers, more, blob)
+        if spans or len(headers) != 1 or not "".join(headers[0]).isascii():
+            super().result(call_id, spans, status, headers, more, blob)
         else:
             self.unsent.append((wire.Result(call_id, [], status, [*headers], more), blob))
 
@@ -113,6 +119,8 @@ class _ToHost(Outbox):
 
 
 class _Channel:
+    """The channel to the worker's thread. Each turn of the host's loop sends it one batch."""
+
     def __init__(self, receive: Receiver) -> None:
         self._loop = asyncio.get_running_loop()
         self.receive = receive

@@ -16,14 +16,15 @@ from funcyard_core.values import Value
 from funcyard_host.channels.call import Call, CallFailed
 from funcyard_host.options import Options
 
-# The host has half of an instance's memory. This leaves it some for all that is not a copy.
+# A call's inputs may take one part in this many of the instance's memory. The host has half of that
+# memory, and holds several copies of each input.
 _MEMORY_PER_BYTE = 12
 _turn = asyncio.Lock()
 
 
 @contextlib.asynccontextmanager
 async def turn(call: Call, body: Value) -> AsyncIterator[bool]:
-    """Inside, the call may load its inputs and that body. Gives whether any lies in a file."""
+    """Wait for the call's turn to load its inputs and that body. Yields whether any is large."""
     if not (size := sum(value.size for value in (body, *call.inputs.values()) if value.path)):
         yield False
         return

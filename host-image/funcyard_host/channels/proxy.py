@@ -25,7 +25,13 @@ _HOP_BY_HOP = frozenset(
 )
 
 
+class NoResponse(CallFailed):
+    """The connection to the worker's HTTP server failed before a whole response had come."""
+
+
 class Proxy:
+    """An HTTP client for one worker's server on loopback."""
+
     def __init__(self, port: int) -> None:
         self._port = port
         self._session = aiohttp.ClientSession(
@@ -67,9 +73,10 @@ class Proxy:
     async def forward(
         self, call: Call, added: dict[str, str], body: Body = None
     ) -> aiohttp.ClientResponse:
-        """`added` has lower-case names, so that each replaces any that the client sent.
+        """Send the call's request on, with the `added` headers.
 
-        `body` takes the place of the call's own, if some of that has been read.
+        Those have lower-case names, so that each replaces any that the client sent. `body` stands
+        in for the call's body when some of that has already been read.
         """
         assert call.http is not None
         url = urlsplit(call.http.url, allow_fragments=False)
@@ -96,7 +103,7 @@ def _failing_the_call() -> Iterator[None]:
         if isinstance(error.__cause__, CallFailed):
             raise error.__cause__ from None
         # The error's own text may have the URL, and so a key.
-        raise CallFailed(
+        raise NoResponse(
             f"The worker's HTTP server gave no whole response ({type(error).__name__})."
         ) from None
 
@@ -122,7 +129,8 @@ async def parts(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
             async for part in response.content.iter_any():
                 yield part
         except aiohttp.ClientPayloadError:
-            # aiohttp reports the break ahead of what came before it, which only this still gives.
+            # aiohttp raises before it has given the bytes that came ahead of the break. Only this
+            # private method still returns them.
             yield response.content._read_nowait(-1)
             raise
 

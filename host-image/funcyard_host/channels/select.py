@@ -2,11 +2,11 @@
 
 from funcyard_host.channels.base import Connector
 from funcyard_host.channels.socket import SocketConnector
-from funcyard_host.slot import Slot
+from funcyard_host.launcher import Launcher
 
 
-def select_connector(stack: str, slot: Slot, *, in_process: bool) -> Connector:
-    """The slot's launcher must be attached, since it is what brings a worker.config.json."""
+def select_connector(stack: str, launcher: Launcher, *, in_process: bool) -> Connector:
+    """Call this once the launcher is attached, since the launcher brings worker.config.json."""
     if in_process:
         from funcyard_host.channels.in_process import InProcessConnector
 
@@ -15,7 +15,7 @@ def select_connector(stack: str, slot: Slot, *, in_process: bool) -> Connector:
         from funcyard_host.channels.custom import CustomHandlerConnector
 
         return CustomHandlerConnector()
-    if stack not in ("python", "node") or (slot.directory / "worker.config.json").exists():
+    if stack not in ("python", "node") or (launcher.directory / "worker.config.json").exists():
         from funcyard_host.channels.functionrpc import FunctionRpcConnector
 
         return FunctionRpcConnector(stack)

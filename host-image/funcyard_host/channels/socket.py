@@ -1,4 +1,4 @@
-"""The fast socket, which our Python and Node workers speak."""
+"""The worker socket, which funcyard's own Python and Node workers speak."""
 
 import asyncio
 from typing import Any
@@ -8,13 +8,17 @@ from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Channel, ProtocolError, Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.channels.older_workers import OlderWorker
-from funcyard_host.slot import Slot
+from funcyard_host.launcher import Launcher
 
 
 class SocketConnector:
+    """Listens on a Unix socket, starts the worker, and waits for its Hello."""
+
     needs_app = False
 
-    async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
+    async def connect(
+        self, launcher: Launcher, app: AppContext | None, receive: Receiver
+    ) -> WorkerChannel:
         loop = asyncio.get_running_loop()
         greeted: asyncio.Future[WorkerChannel] = loop.create_future()
 
@@ -29,18 +33,18 @@ class SocketConnector:
             channel = Channel(wire.from_worker, greet, max_frame_bytes=wire.MAX_FRAME_BYTES)
             return channel
 
-        path = slot.directory / "socket"
+        path = launcher.directory / "socket"
         path.unlink(missing_ok=True)
         server = await loop.create_unix_server(accept, str(path))
         try:
             # A worker that died may have left outputs here.
-            outputs = spool.empty_folder(spool.directory / slot.name)
+            outputs = spool.empty_folder(spool.directory / launcher.name)
             ours = {"FUNCYARD_SOCKET": str(path), "FUNCYARD_SPOOL_DIR": str(outputs)}
             environment = (app.environment if app else {}) | ours
             # The launcher's own arguments are the program and the worker's script.
             arguments = environment.get("FUNCYARD_NODE_ARGUMENTS")
             command = f'"$1" {arguments} "$2"' if arguments else None
-            slot.start(command, environment, app.directory if app else None)
+            launcher.start(command, environment, app.directory if app else None)
             return await greeted
         finally:
             server.close()

@@ -32,11 +32,12 @@ const SCRIPT_NAMES = ["run.js", "index.js", "index.mjs", "index.cjs"];
 /** The app cannot run; the message is for its author. */
 class LoadError extends Error {}
 
-class App {
+/** Imports an app's code, and finds its functions. */
+class AppLoader {
   /** @type {Record<string, any>} */
   #manifest = {};
   /** Why dependencies could not be installed. A bundled app may well run without them. */
-  #lack = "";
+  #installError = "";
 
   /**
    * @param {string} directory
@@ -55,8 +56,8 @@ class App {
    */
   async load(folders) {
     this.#manifest = this.#readManifest();
-    this.#lack = await supplyDependencies(this.directory, this.#manifest, this.store, this.log);
-    if (this.#lack) this.log("warning", this.#lack);
+    this.#installError = await supplyDependencies(this.directory, this.#manifest, this.store, this.log);
+    if (this.#installError) this.log("warning", this.#installError);
     for (const file of this.#entryPoints(folders.length > 0)) {
       registry.file = file;
       await this.#guard(file, () => this.#import(file));
@@ -132,7 +133,7 @@ class App {
       this.log("error", stack || summary);
       const explained = explain(error, file, this.directory);
       if (!/Cannot find (module|package) '[^./]/.test(summary)) throw new LoadError(explained);
-      const remedy = this.#lack || 'Add it to "dependencies" in package.json.';
+      const remedy = this.#installError || 'Add it to "dependencies" in package.json.';
       throw new DependenciesMissing(`${explained}. ${remedy}`);
     }
   }
@@ -236,4 +237,4 @@ function toRetry(options) {
   };
 }
 
-module.exports = { App, LoadError };
+module.exports = { AppLoader, LoadError };

@@ -22,6 +22,7 @@ const MAX_ERROR_LENGTH = 32 << 10;
 /** @type {Answer} */
 const NO_ANSWER = { status: 0, headers: [], body: "" };
 
+/** The state of one call that this worker has been sent and has not yet answered. */
 class Call {
   /** @type {unknown} The programming model's context, for log hooks. */
   context;
@@ -125,14 +126,14 @@ class Call {
    * @param {Answer} answer
    */
   #answer(outputs, files, { status, headers, body, rest } = NO_ANSWER) {
-    const slots = outputs.map(({ name, kind, data }) => [name, kind, Buffer.byteLength(data)]);
+    const spans = outputs.map(({ name, kind, data }) => [name, kind, Buffer.byteLength(data)]);
     const values = outputs.map(({ data }) => data);
     const parts = Array.isArray(body) ? body : [body];
     let size = 0;
     for (const part of parts) size += Buffer.byteLength(part);
     if (!rest && size <= FIRST_PART_BYTES) {
       /** @type {unknown[]} */
-      const head = ["result", this.id, slots, status, headers];
+      const head = ["result", this.id, spans, status, headers];
       if (files.length) head.push(false, files);
       this.channel.send(head, values.length ? values.concat(parts) : parts);
       return undefined;
@@ -141,7 +142,7 @@ class Call {
       headers = headers.filter(([name]) => name.toLowerCase() !== "content-length");
       headers.push(["Content-Length", String(size)]);
     }
-    this.channel.send(["result", this.id, slots, status, headers, true, files], values);
+    this.channel.send(["result", this.id, spans, status, headers, true, files], values);
     return this.#stream(parts, rest);
   }
 
@@ -165,7 +166,7 @@ class Call {
       }
       if (this.#cancelled) break;
     }
-    // With End, a client that is still there would take part of the body for all of it.
+    // A cancelled call must not send End, or its client would take a cut body for a whole one.
     if (this.#cancelled) this.fail("The call was cancelled.");
     else this.channel.send(["end", this.id]);
   }

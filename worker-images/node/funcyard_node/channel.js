@@ -8,6 +8,7 @@ const EMPTY = Buffer.alloc(0);
 
 /** @typedef {string | Uint8Array} Data */
 
+/** The socket to the host, as messages that each have a blob. */
 class Channel {
   #slab = Buffer.allocUnsafeSlow(SLAB_BYTES);
   #flushed = 0;

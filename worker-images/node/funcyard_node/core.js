@@ -34,6 +34,7 @@ const hooks = { appStart: [], appTerminate: [], preInvocation: [], postInvocatio
 const appHookData = {};
 const lifetimeHookData = {};
 
+/** What registering something returns: disposing of it undoes the registration. */
 class Disposable {
   /** @type {(() => unknown) | undefined} */
   #release;

@@ -19,6 +19,7 @@ const PRELOADS = /(^|\s)(-r|--require|--import|--(experimental-)?loader)(=|\s+)(
 
 /** @typedef {(level: string, message: string) => void} Log */
 
+/** The app needs a package that is not there and could not be installed. */
 class DependenciesMissing extends Error {}
 
 /**

@@ -8,7 +8,7 @@ const { appHookData, hooks } = require("./core");
 const { toRequest } = require("./request");
 const { fromResponse, fromRpcHttp } = require("./response");
 const { readInputs } = require("./spool");
-const { toBatch, toOutput, toTriggerMetadata, unpack } = require("./typed-data");
+const { toOutput, toTriggerMetadata, unpack } = require("./typed-data");
 
 const RETURN = "$return";
 const NO_INVOCATION = {};
@@ -35,6 +35,7 @@ const PLAIN_MODEL = {
  * @property {[string, string, number][]} [inputs]
  * @property {import("./spool").Files} [files]
  * @property {Record<string, unknown>} [metadata]
+ * @property {[string, string, number][]} [typedMetadata]
  * @property {number} [retryCount]
  * @property {number} [maxRetryCount]
  * @property {string} [retryError]
@@ -42,6 +43,7 @@ const PLAIN_MODEL = {
  * @property {string} [tracestate]
  */
 
+/** Runs the calls of one function. */
 class Invoker {
   /**
    * @param {import("./app").LoadedFunction} loaded
@@ -60,19 +62,17 @@ class Invoker {
     const outputs = names.filter((name) => metadata.bindings[name].direction === "out");
     this.trigger = names.find((name) => /trigger$/i.test(typeOf(name))) ?? "";
     this.inputs = names.filter((name) => name !== this.trigger && !outputs.includes(name));
-    const { cardinality, dataType } = metadata.bindings[this.trigger] ?? {};
-    this.takesByteBatches = `${cardinality} ${dataType}`.toLowerCase() === "many binary";
     this.httpOutputs = outputs.filter((name) => typeOf(name).toLowerCase() === "http");
     this.otherOutputs = outputs.filter((name) => !this.httpOutputs.includes(name));
-    // The library's InvocationModel adds nothing to a function with only HTTP bindings but a
-    // third of its cost, so there the context is made directly, with the options that it gave.
+    // For a function with only HTTP bindings, the library's InvocationModel is a third of a call's
+    // cost and adds nothing. So after the first call, which yields `options`, it is skipped.
     this.plain = !this.inputs.length && !this.otherOutputs.length && this.httpOutputs.length > 0;
     /** @type {object | undefined} */
     this.options = undefined;
   }
 
   /**
-   * Ends the call, whatever happens.
+   * Runs the call and answers it. This never rejects.
    * @param {Call} call
    * @param {Invocation | null} invocation
    * @param {Buffer} blob
@@ -153,13 +153,18 @@ class Invoker {
     const inputData = this.inputs.map((name) => ({ name, data: values?.get(name) ?? {} }));
     let metadata = invocation.metadata;
     if (!http) {
-      const data = values?.get(this.trigger) ?? {};
-      inputData.unshift({ name: this.trigger, data: this.takesByteBatches ? toBatch(data) : data });
+      inputData.unshift({ name: this.trigger, data: values?.get(this.trigger) ?? {} });
     } else if (!this.facts.InvocationContext) {
       const bytes = /** @type {Buffer} */ (body);
       const data = { http: { ...http, body: bytes.length ? { bytes } : undefined } };
       inputData.unshift({ name: this.trigger, data });
       metadata = httpMetadata(http, bytes);
+    }
+    const triggerMetadata = metadata ? toTriggerMetadata(metadata) : {};
+    if (invocation.typedMetadata) {
+      // An event has no body, so what follows its inputs in the blob is this metadata.
+      const [typed] = unpack(invocation.typedMetadata, /** @type {Buffer} */ (body));
+      Object.assign(triggerMetadata, Object.fromEntries(typed));
     }
     const { retryCount = 0, maxRetryCount, retryError } = invocation;
     const exception = retryError ? { message: retryError } : undefined;
@@ -171,7 +176,7 @@ class Invoker {
         invocationId,
         functionId: call.name,
         inputData,
-        triggerMetadata: metadata ? toTriggerMetadata(metadata) : {},
+        triggerMetadata,
         retryContext: maxRetryCount ? { retryCount, maxRetryCount, exception } : undefined,
         traceContext: {
           traceParent: invocation.traceparent || http?.headers.traceparent || newTraceparent(),
@@ -237,7 +242,7 @@ function boundValues({ query, params }) {
 }
 
 /**
- * Takes an output away from the v4 library, which then leaves it alone.
+ * Removes an HTTP output from the v4 library's context, so that the library does not convert it.
  * @param {any} context
  * @param {string} name
  * @param {unknown} result

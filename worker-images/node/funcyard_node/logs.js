@@ -10,11 +10,13 @@ const { appHookData, hooks } = require("./core");
 const LEVELS = { trace: 0, debug: 1, information: 2, warning: 3, error: 4, critical: 5, none: 6 };
 const MAX_MESSAGE_LENGTH = 64 << 10;
 const MAX_UNSENT_BYTES = 32 << 20;
-// With so few calls batching saves nothing, and a line that precedes a hang is worth having.
+// Up to this many running calls, each line is sent at once. Batching would save nothing, and would
+// lose the line before a hang.
 const UNBATCHED_CALLS = 2;
 
 /** @typedef {import("./call").Call} Call */
 
+/** Sends log lines to the host, each under the call that is running. */
 class Logs {
   /** @type {AsyncLocalStorage<Call>} */
   current = new AsyncLocalStorage();
@@ -49,7 +51,7 @@ class Logs {
       }
       ({ level, message } = line);
     }
-    // What the library says of its own workings is not the app's output.
+    // The library's own information logs are not the app's output, so they become Debug.
     this.write(category === "system" && level === "information" ? "debug" : level, message, call);
   }
 

@@ -2,7 +2,7 @@
 // funcyard's Node.js language worker. funcyard_core.wire.worker defines what it says to the host.
 
 const net = require("node:net");
-const { App, LoadError } = require("./app");
+const { AppLoader, LoadError } = require("./app");
 const { Call, describe } = require("./call");
 const { Channel } = require("./channel");
 const { registry, runAppHooks, supplyCore } = require("./core");
@@ -14,6 +14,7 @@ const { inspectModel } = require("./model");
 const TERMINATE_MS = 5000;
 const WIRE_VERSION = 2;
 
+/** Takes the host's messages: it loads the app, and hands each call to its Invoker. */
 class Worker {
   /** @type {Map<number, Call>} */
   calls = new Map();
@@ -89,7 +90,7 @@ class Worker {
     try {
       Object.assign(process.env, environment);
       process.chdir(directory);
-      const functions = await new App(directory, store, (level, text) =>
+      const functions = await new AppLoader(directory, store, (level, text) =>
         logs.write(level, text),
       ).load(folders);
       if (registry.model) {

@@ -26,8 +26,8 @@ async function inspectModel(model) {
 }
 
 /**
- * With enableHttpStream the library starts a server on every address when it is asked this. We
- * stream over the worker socket instead, so that server is only made to believe that it listens.
+ * The model's capabilities. With enableHttpStream, asking for them makes the library start a server
+ * on every address. Streams use the worker socket here, so `listen` is replaced with a no-op.
  * @param {import("./core").Model} model
  */
 function capabilities(model) {
@@ -45,7 +45,8 @@ function capabilities(model) {
 }
 
 /**
- * A bundled app's copy of the library cannot be required, so its classes are had from a sample.
+ * The arguments of a sample call. They give the library's classes, which cannot be imported from
+ * a bundled app.
  * @param {import("./core").Model} model
  */
 function sampleArguments(model) {

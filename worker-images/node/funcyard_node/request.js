@@ -16,7 +16,7 @@ let requestOption;
 function useRequestClass(libraryClass) {
   HttpRequest = libraryClass;
   const sample = { method: "GET", url: "http://localhost/" };
-  // Its name depends on the library's version, and the oldest have none.
+  // The option that takes a ready Request. Its name depends on the version; the oldest have none.
   requestOption = ["nativeRequest", "undiciRequest"].find((option) => {
     const given = new Request(sample.url, { method: "PUT" });
     return new HttpRequest({ ...sample, [option]: given }).method === "PUT";

@@ -3,32 +3,67 @@
 
 /** @typedef {Record<string, any>} TypedData */
 
+const LENGTH_BYTES = 4;
+
 /**
- * The values that lie at the start of a blob, by binding name, and the rest of the blob.
- * @param {[string, string, number][]} slots
+ * The values that lie at the start of a blob, by name, and the rest of the blob.
+ * @param {[string, string, number][]} spans
  * @param {Buffer} blob
  * @returns {[Map<string, TypedData>, Buffer]}
  */
-function unpack(slots, blob) {
+function unpack(spans, blob) {
   const values = new Map();
   let start = 0;
-  for (const [name, kind, length] of slots) {
-    const data = blob.subarray(start, (start += length));
-    values.set(name, { [kind]: kind === "bytes" ? data : data.toString() });
-  }
+  for (const [name, kind, length] of spans)
+    values.set(name, toTypedData(kind, blob.subarray(start, (start += length))));
   return [values, blob.subarray(start)];
 }
 
 /**
- * A batch of byte strings, which the host sends as a JSON array of base64 texts.
- * @param {TypedData} data
+ * funcyard_core.values defines the kinds, and how each is encoded.
+ * @param {string} kind
+ * @param {Buffer} data
  * @returns {TypedData}
  */
-function toBatch(data) {
-  if (data.json === undefined) return data; // from the admin API
-  /** @type {string[]} */
-  const items = JSON.parse(data.json);
-  return { collectionBytes: { bytes: items.map((item) => Buffer.from(item, "base64")) } };
+function toTypedData(kind, data) {
+  switch (kind) {
+    case "string":
+    case "json":
+      return { [kind]: data.toString() };
+    case "bytes":
+      return { bytes: data };
+    case "collection_string":
+      return { collectionString: { string: JSON.parse(data.toString()) } };
+    case "collection_bytes":
+      return { collectionBytes: { bytes: byteItems(data) } };
+    case "collection_double":
+      return { collectionDouble: { double: JSON.parse(data.toString()) } };
+    case "collection_sint64":
+      return { collectionSint64: { sint64: (data.toString().match(/-?\d+/g) ?? []).map(integer) } };
+    default:
+      throw new TypeError(
+        "SDK-type bindings are not supported. Remove supportsDeferredBinding from the binding.",
+      );
+  }
+}
+
+/** @param {Buffer} data */
+function byteItems(data) {
+  const items = [];
+  for (let end = 0; end < data.length;) {
+    const start = end + LENGTH_BYTES;
+    end = start + data.readUInt32BE(end);
+    items.push(data.subarray(start, end));
+  }
+  return items;
+}
+
+/**
+ * An integer that a number would round, such as a large sequence number, stays text.
+ * @param {string} digits
+ */
+function integer(digits) {
+  return Number.isSafeInteger(Number(digits)) ? Number(digits) : digits;
 }
 
 /**
@@ -47,7 +82,7 @@ function toTriggerMetadata(values) {
 }
 
 /**
- * Undefined for a value that writes nothing.
+ * An output as the host takes it, or undefined for a value that writes nothing.
  * @param {string} name
  * @param {TypedData | null | undefined} data
  * @returns {import("./call").Output | undefined}
@@ -59,4 +94,4 @@ function toOutput(name, data) {
   return json === undefined || json === "null" ? undefined : { name, kind: "json", data: json };
 }
 
-module.exports = { toBatch, toOutput, toTriggerMetadata, unpack };
+module.exports = { toOutput, toTriggerMetadata, unpack };

@@ -1,4 +1,4 @@
-"""Run by path, under any Python from 3.10 on."""
+"""The Python worker's entry point. It is run by its path, under any Python from 3.10 on."""
 
 import importlib.util
 import os

@@ -21,7 +21,9 @@ _STRATEGIES = {"fixed_delay": "fixedDelay", "exponential_backoff": "exponentialB
 
 
 @dataclass
-class App:
+class LoadedApp:
+    """An app's functions once its code is imported, and the errors of those that cannot run."""
+
     directory: str = ""
     functions: dict[str, Function] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
@@ -46,12 +48,12 @@ class App:
             await self.asgi.middleware.notify_shutdown()
 
 
-def load_app(directory: str, folders: list[dict[str, Any]], library: Any) -> App:
+def load_app(directory: str, folders: list[dict[str, Any]], library: Any) -> LoadedApp:
     package = importlib.machinery.ModuleSpec(_V1_PACKAGE, None, is_package=True)
     package.submodule_search_locations = [directory]
     sys.modules[_V1_PACKAGE] = importlib.util.module_from_spec(package)
 
-    app = App(directory)
+    app = LoadedApp(directory)
     script = os.environ.get("PYTHON_SCRIPT_FILE_NAME") or "function_app.py"
     if os.path.isfile(script):
         _index_script(app, script, library, required=not folders)
@@ -69,7 +71,7 @@ def load_app(directory: str, folders: list[dict[str, Any]], library: Any) -> App
     return app
 
 
-def _index_script(app: App, script: str, library: Any, *, required: bool) -> None:
+def _index_script(app: LoadedApp, script: str, library: Any, *, required: bool) -> None:
     stem, extension = os.path.splitext(os.path.relpath(script))
     if extension != ".py":
         raise LoadError("PYTHON_SCRIPT_FILE_NAME must name a .py file.")
@@ -91,7 +93,7 @@ def _index_script(app: App, script: str, library: Any, *, required: bool) -> Non
         _index_function(app, builder, register, library)
 
 
-def _index_function(app: App, builder: Any, register: Any, library: Any) -> None:
+def _index_function(app: LoadedApp, builder: Any, register: Any, library: Any) -> None:
     # One at a time, since `get_functions` gives up on all if one lacks a trigger.
     indexed, error = builder._function, ""
     try:
@@ -134,7 +136,7 @@ def _retry_policy(indexed: Any) -> dict[str, Any] | None:
 
 
 def _start_lifespan_once(middleware: Any) -> None:
-    """The library starts the lifespan again for each request that comes while it is starting."""
+    """Share one ASGI start-up. The library would begin another for each request that overlaps."""
     notify_startup = middleware.notify_startup
     starting: asyncio.Task[bool] | None = None
 

@@ -20,6 +20,8 @@ Send = Callable[[tuple[Any, ...], bytes], None]
 
 
 class _Receiver:
+    """The part of an upload that gives the host credit for the bytes that have been consumed."""
+
     def __init__(self, call_id: int, send: Send) -> None:
         self._id = call_id
         self._send = send
@@ -47,11 +49,11 @@ def _reserve(size: int) -> bytes:
 
 
 class WholeUpload(_Receiver):
-    """A request's body, gathered in the very object that the function will get."""
+    """A request's whole body, gathered in the same bytes object that the function will get."""
 
     def __init__(self, call_id: int, send: Send, first: bytes, length: int) -> None:
         super().__init__(call_id, send)
-        # Growing would copy it. Large blocks get their pages only as they are written.
+        # Reserved at once, since growing would copy the body. Unwritten pages cost no memory.
         self._body = io.BytesIO(_reserve(min(length, _MAX_RESERVED_BYTES)))
         self._body.write(first)
 
@@ -94,7 +96,7 @@ class Upload(_Receiver):
 
 
 class Download:
-    """The rest of a response's body."""
+    """The rest of a response's body, which is sent only as the host gives credit for it."""
 
     def __init__(self, call_id: int, send: Send) -> None:
         self._id = call_id

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from funcyard_worker.bodies import Download, Upload, WholeUpload
     from funcyard_worker.function import Function
 
-# Whom a log line belongs to: a call's id and its function's name.
+# The call that a log line belongs to: its id and its function's name.
 Origin = tuple[int, str]
 origin: ContextVar[Origin] = ContextVar("funcyard_origin", default=(0, ""))
 
 
 class Call:
+    """The state of one call that this worker has been sent and has not yet answered."""
+
     # Most calls never set these, and a class default costs them nothing.
     task: asyncio.Task[None] | None = None
     upload: Upload | None = None

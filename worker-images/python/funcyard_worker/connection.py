@@ -16,7 +16,7 @@ from typing import Any
 
 from funcyard_worker import imports, spool
 from funcyard_worker.bodies import WINDOW_BYTES
-from funcyard_worker.outbox import Headers, Outbox, Slots
+from funcyard_worker.outbox import Headers, Outbox, Spans
 from funcyard_worker.worker import Worker
 
 _LENGTHS = struct.Struct("<II")
@@ -46,6 +46,8 @@ def _head(status: int, headers: Headers) -> bytes:
 
 
 class SocketOutbox(Outbox):
+    """An Outbox that frames its messages and writes them to the host's socket."""
+
     def __init__(self, connection: socket.socket) -> None:
         super().__init__()
         self._connection = connection
@@ -55,10 +57,10 @@ class SocketOutbox(Outbox):
         self.unsent.extend((_pack(len(text), len(blob)) + text, blob))
 
     def result(
-        self, call_id: int, slots: Slots, status: int, headers: Headers, more: bool, blob: bytes
+        self, call_id: int, spans: Spans, status: int, headers: Headers, more: bool, blob: bytes
     ) -> None:
-        if slots or more:
-            super().result(call_id, slots, status, headers, more, blob)
+        if spans or more:
+            super().result(call_id, spans, status, headers, more, blob)
             return
         text = b'["result",%d,%b' % (call_id, _head(status, headers))
         self.unsent.extend((_pack(len(text), len(blob)) + text, blob))
@@ -75,6 +77,8 @@ class SocketOutbox(Outbox):
 
 
 class _Reader:
+    """Reads frames from the host's socket, and hands each message to the Worker."""
+
     def __init__(self, connection: socket.socket, worker: Worker, selector: "_Selector") -> None:
         self._connection = connection
         self._selector = selector
@@ -112,11 +116,11 @@ class _Reader:
             if text_bytes:
                 message = _scan(str(data[text_start:blob_start], "utf-8"), 0)[0]
                 blob: Any = data[blob_start:end] if blob_bytes else b""
-                if blob_bytes and message[0] != "chunk":  # whose receiver makes the one copy
+                if blob_bytes and message[0] != "chunk":  # a chunk's receiver makes its own copy
                     blob = blob.tobytes()
                 receivers[message[0]](message, blob)
             start = end
-        # What has come of the next frame goes to the front of a buffer that can hold all of it.
+        # Move the start of the next frame to the front of a buffer that can hold all of it.
         self._filled, self._needed = size - start, end - start
         if len(data) != (capacity := max(self._needed, _READ_BYTES)):
             self._buffer = memoryview(bytearray(capacity))
@@ -132,7 +136,7 @@ class _Reader:
 
 
 class _Selector(selectors.DefaultSelector):
-    """Reads the host's messages as the loop selects, so that their calls start in the same turn."""
+    """A selector that reads the host's messages itself, so their calls start in the same turn."""
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         others = []

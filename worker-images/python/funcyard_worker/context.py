@@ -11,6 +11,8 @@ from funcyard_worker.call import Call, origin
 
 
 class Out:
+    """An output parameter, like `azure.functions.Out`."""
+
     _value: Any = None
 
     def set(self, val: Any) -> None:
@@ -49,7 +51,7 @@ class RetryContext:
 
 
 class _ThreadLocalStorage(threading.local):
-    """Setting `invocation_id` is Azure's way to have a thread log under a call."""
+    """`context.thread_local_storage`. A thread sets its `invocation_id` to log under a call."""
 
     @property
     def invocation_id(self) -> str | None:
@@ -72,6 +74,8 @@ def _invocation_id(call_id: int) -> str:
 
 
 class Context:
+    """A function's `context` parameter, like `azure.functions.Context`."""
+
     def __init__(self, call: Call) -> None:
         self.function_name = call.function.name
         self.function_directory = call.function.directory

@@ -7,7 +7,7 @@ from http.cookies import CookieError, Morsel, SimpleCookie
 
 from funcyard_worker import logs
 
-# Python's parser takes these for a fault or for another cookie.
+# Attributes that Python's parser refuses, or takes for another cookie.
 _NEWER_ATTRIBUTES = re.compile(r";\s*(partitioned|priority=\w+)\s*(?=;|$)", re.IGNORECASE)
 
 

@@ -9,11 +9,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-# funcyard's own site-packages, when the worker runs under another interpreter or may do so.
+# funcyard's own site-packages. It supplies azure.functions and pip to an interpreter without them.
 FALLBACK = os.environ.get("FUNCYARD_PYTHON_FALLBACK", "")
 
 
 class Distribution(NamedTuple):
+    """One installed package."""
+
     version: str
     path: str  # of its .dist-info
 
@@ -45,7 +47,7 @@ def _installed_in(directory: str) -> dict[str, Distribution]:
 
 
 def installed(path: Sequence[str]) -> dict[str, Distribution]:
-    """By canonical name. The first on the path counts."""
+    """The packages on this path, by canonical name. Of two with one name, the first counts."""
     found: dict[str, Distribution] = {}
     for directory in reversed(path):
         found |= _installed_in(directory)

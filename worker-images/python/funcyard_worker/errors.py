@@ -17,6 +17,8 @@ class LoadError(Exception):
 
 
 class DependenciesMissing(LoadError):
+    """The app needs a package that is not there and could not be installed."""
+
     reason = "DependenciesMissing"
 
 

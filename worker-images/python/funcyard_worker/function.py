@@ -11,12 +11,12 @@ from funcyard_worker import http, spool, values
 from funcyard_worker.call import Call
 from funcyard_worker.context import Context, Out
 from funcyard_worker.errors import LoadError
-from funcyard_worker.outbox import Headers, Slots
+from funcyard_worker.outbox import Headers, Spans
 
 RETURN = "$return"
 STREAMING_EXTENSION = "azurefunctions.extensions.http.fastapi"
-# The outputs' slots, values and files, then the response's status, headers and body.
-Results = tuple[Slots, bytes, Sequence[tuple[str, str, str]], int, Headers, bytes]
+# The outputs' spans, values and files, then the response's status, headers and body.
+Results = tuple[Spans, bytes, Sequence[tuple[str, str, str]], int, Headers, bytes]
 
 
 def _is_class(annotation: Any) -> bool:
@@ -28,6 +28,8 @@ def _is_out(annotation: Any) -> bool:
 
 
 class Function:
+    """One of the app's functions, with a decoder for each input and an encoder for each output."""
+
     def __init__(
         self,
         name: str,
@@ -84,7 +86,8 @@ class Function:
                 )
             if direction == "out":
                 annotation = next(iter(typing.get_args(annotation)), None)
-        # Azure lets a function with such a binding return a value that goes nowhere.
+        # With a binding that the library does not know, or one with an implicit output, Azure lets
+        # a function return a value even if it has no $return binding.
         if converter is None or getattr(converter, "has_implicit_output", bool)():
             self._ignores_return = True
             if converter is not None and kind.endswith("Trigger"):
@@ -99,8 +102,6 @@ class Function:
             self._outputs[name] = values.encoder(converter, kind, annotation)
         elif kind == "httpTrigger":
             self._bind_request(name, annotation)
-        elif f"{binding.get('cardinality')} {binding.get('dataType')}".lower() == "many binary":
-            self._inputs[name] = values.decode_byte_batch
         else:
             _check_input(name, kind, annotation, converter)
             self._inputs[name] = values.decoder(self._library, converter, kind)
@@ -123,14 +124,15 @@ class Function:
         arguments: dict[str, Any] = dict.fromkeys(self._inputs) if self._inputs else {}
         blob, start = call.blob, 0
         if invocation := call.invocation:
+            metadata = invocation.get("metadata")
+            if "typedMetadata" in invocation:
+                metadata = values.with_typed_metadata(invocation, blob)
             for name, kind, length in invocation.get("inputs", ()):
                 if decode := self._inputs.get(name):
-                    data = blob[start : start + length]
-                    arguments[name] = decode(kind, data, invocation.get("metadata"))
+                    arguments[name] = decode(kind, blob[start : start + length], metadata)
                 start += length
             for name, kind, path in invocation.get("files", ()):
                 if decode := self._inputs.get(name):
-                    metadata = invocation.get("metadata")
                     arguments[name] = values.from_file(decode, kind, path, metadata)
         if self._request_name:
             request = call.request or ("", 0, "", "POST", "", {}, {}, {})  # from the admin API
@@ -168,8 +170,8 @@ class Function:
                 )
         return *self._pack(call, outputs), *response
 
-    def _pack(self, call: Call, outputs: dict[str, Any]) -> tuple[Slots, bytes, spool.Files]:
-        slots, parts = [], []
+    def _pack(self, call: Call, outputs: dict[str, Any]) -> tuple[Spans, bytes, spool.Files]:
+        spans, parts = [], []
         files: spool.Files = []
         try:
             for name, value in outputs.items():
@@ -181,14 +183,14 @@ class Function:
                     spool.write(name, kind, data, files)
                 else:
                     parts.append(data.encode() if isinstance(data, str) else data)
-                    slots.append((name, kind, len(parts[-1])))
+                    spans.append((name, kind, len(parts[-1])))
             if files and call.cancelled:
                 # The host may no longer listen to this call, and would then never delete them.
                 raise asyncio.CancelledError
         except BaseException:
             spool.discard(files)
             raise
-        return slots, b"".join(parts), files
+        return spans, b"".join(parts), files
 
 
 def _check_names(parameters: set[str], bound: set[str]) -> None:

@@ -1,7 +1,7 @@
 """`azure.functions` requests and responses.
 
-The library's converters are passed over here: they wrap and unwrap every header, merge repeated
-ones, and change the response, which an app may return more than once.
+The library's converters are not used here: they wrap and unwrap every header, merge repeated
+ones, and change the response object, which an app may return more than once.
 """
 
 import functools
@@ -23,7 +23,7 @@ _MAX_WRAPPED_CHARACTERS = 16 << 20
 
 
 def _filled(query: dict[str, str]) -> dict[str, str]:
-    """Azure's host tells a Python worker nothing of a key with no value, as in `?page=`."""
+    """The query without its empty keys, such as `?page=`, which Azure's host drops for Python."""
     return {key: text for key, text in query.items() if text} if "" in query.values() else query
 
 
@@ -72,7 +72,7 @@ def _content_type(mimetype: str, charset: str) -> Headers:
 
 
 def is_large_text(text: str) -> bool:
-    """Whether a returned text should be streamed as it is, and not be left to the host to read."""
+    """Whether to stream a returned text as the body, instead of having the host unwrap it."""
     if len(text) <= spool.LARGE_BYTES:
         return False
     return len(text) > _MAX_WRAPPED_CHARACTERS or not _MAY_BE_WRAPPED.match(text)

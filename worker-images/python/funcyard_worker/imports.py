@@ -51,7 +51,7 @@ class _FallbackFinder:
 
 
 class _SourceLoader(SourceFileLoader):
-    """Takes only bytecode that is checked by hash, as `funcyard publish` packs it, and writes none.
+    """A loader that writes no bytecode, and reads only the hash-checked kind that publish packs.
 
     The usual check, by size and whole seconds, would miss a quick edit.
     """
@@ -64,7 +64,7 @@ class _SourceLoader(SourceFileLoader):
 
 
 def preload() -> None:
-    """Do while there is no app yet what most apps would have to wait for."""
+    """Import azure.functions before there is an app, so that the app's start need not wait."""
     if FALLBACK:
         sys.meta_path.append(_FallbackFinder)
     with contextlib.suppress(Exception):  # the app may bring a copy that works
@@ -106,7 +106,7 @@ def prepare(app_directory: str, dependencies_directory: str, *, shares_process: 
 
 
 def _refuse_clashes(brought: dict[str, Distribution], before: dict[str, Distribution]) -> None:
-    """One process holds one version of a module, and the app must never get the wrong one."""
+    """Under inProcess, refuse an app that brings another version of a package the host uses."""
     for name in brought.keys() & before.keys() - set(_LIBRARY.values()):
         ours, theirs = before[name].version, brought[name].version
         if ours != theirs and not sys.modules.keys().isdisjoint(before[name].modules()):
@@ -133,7 +133,7 @@ def _drop_replaced(
     if prefixes := tuple(f"{module}." for module in _LIBRARY if module not in kept):
         for module in [name for name in sys.modules if f"{name}.".startswith(prefixes)]:
             del sys.modules[module]
-    # The app's other azure packages must be found, wherever this namespace was first met.
+    # Import the `azure` namespace afresh, so that it also covers the app's azure packages.
     sys.modules.pop("azure", None)
     if library := sys.modules.get("azure.functions"):
         vars(importlib.import_module("azure"))["functions"] = library

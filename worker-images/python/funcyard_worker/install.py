@@ -26,8 +26,9 @@ _CAUSE_MARKS = ("\u00d7 ", "\u2570\u2500> ")
 def install(
     wanted: Requirements, missing: list[str], app_directory: str, dependencies_directory: str
 ) -> str:
-    """Returns the folder that holds them. Raises DependenciesMissing."""
-    # What pip adds for the missing packages hides the others, so it must keep to their versions.
+    """Install the missing packages, and return their folder. Raises DependenciesMissing."""
+    # The new folder comes first on the path, so any package that pip adds to it as a dependency
+    # must have the version that requirements.txt asks for.
     others = [without_options(line) for line in wanted.lines if line not in missing]
     constraints = [*wanted.constraints, *filter(_PIN.fullmatch, others)]
     local = [line for line in missing if _is_local(line)]
@@ -115,14 +116,14 @@ def _run_pip(
 def _gist(output: str) -> str:
     lines = [line.strip() for line in _redact(output).splitlines() if line.strip()]
     retries = [line for line in lines if "Retrying" in line][-1:]
-    # Newer pips follow "error: some-code" with the cause, under marks of their own.
+    # Newer pips print "error: some-code", and then the cause on lines that start with a mark.
     marked = [line for line in lines if line.lower().startswith(("error", *_CAUSE_MARKS))]
     errors = [re.sub(r"^\W+ ", "", line) for line in marked] or lines[-3:]
     return " ".join(line[:500].rstrip(".") + "." for line in retries + errors[-3:])
 
 
 def _redact(text: str) -> str:
-    """Without what may be a credential: a URL's user and query, and the values of settings."""
+    """The text without possible credentials: a URL's user and query, and settings' values."""
     for name, value in os.environ.items():
         secret = name.startswith("PIP_") or re.search("TOKEN|PASS|SECRET|KEY|PAT$", name.upper())
         for part in [value, *re.split(r"[\s:/@?&=]+", value)] if secret else ():

@@ -42,7 +42,7 @@ def finish_lines(call_id: int) -> None:
 
 
 def _level_of(descriptor: int, text: str) -> int:
-    """Many libraries write everything to stderr, so Azure goes by what the line says."""
+    """A printed line's level. Many libraries print all to stderr, so Azure judges by the words."""
     if descriptor == 2:
         lower = text.lower()
         if "warn" in lower:
@@ -53,6 +53,8 @@ def _level_of(descriptor: int, text: str) -> int:
 
 
 class _Handler(logging.Handler):
+    """The root logger's handler, which sends each record to the host."""
+
     def handle(self, record: logging.LogRecord) -> bool:
         # The base class takes a lock and runs a formatter, which a plain record does not need.
         if self.filters and not self.filter(record):
@@ -71,7 +73,10 @@ handler = _Handler()
 
 
 def _skip_records() -> None:
-    """A record costs as much as a whole call, and is wasted if `handler` alone would see it."""
+    """Patch `logging` to make no LogRecord when only `handler` would see it.
+
+    A record costs as much as a whole call.
+    """
     logger_class = logging.Logger
     log, root, only_ours = logger_class._log, logging.root, [handler]
 
@@ -109,7 +114,7 @@ def _skip_records() -> None:
 
 
 class _Lines(io.TextIOBase):
-    """Stands in for sys.stdout or sys.stderr. What is written to the descriptor goes past it."""
+    """A stand-in for sys.stdout or sys.stderr. Writes to the descriptor itself are not caught."""
 
     encoding = "utf-8"
     errors = "replace"
@@ -144,16 +149,18 @@ class _Lines(io.TextIOBase):
         return self._descriptor
 
     def close(self) -> None:
-        """Other calls still need it."""
+        """Stay open, since other calls still print."""
 
     def detach(self) -> Any:
         return self.buffer
 
     def reconfigure(self, **_: Any) -> None:
-        """Scripts call this to get UTF-8 or line buffering, which they have."""
+        """Scripts call this to get UTF-8 or line buffering, which are already on."""
 
 
 class _Bytes(io.RawIOBase):
+    """The `buffer` of a `_Lines`."""
+
     def __init__(self, lines: _Lines) -> None:
         self._lines = lines
 
@@ -168,7 +175,7 @@ class _Bytes(io.RawIOBase):
         return self._lines.fileno()
 
     def close(self) -> None:
-        """Other calls still need it."""
+        """Stay open, since other calls still print."""
 
 
 def _run_as(source: Origin, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -180,12 +187,12 @@ def _run_as(source: Origin, work: Callable[..., Any], /, *args: Any, **kwargs: A
 
 
 def _follow_threads() -> None:
-    """A thread logs under the call that started it, and a pool's job under the one that gave it."""
+    """Patch threads and executors, so that their work logs under the call that started it."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_as_caller(thread: Any) -> None:
         if origin.get()[0]:
-            # Not `run`: an uncaught exception is printed after that has returned.
+            # Wrapping `run` would miss an uncaught exception, which is printed after `run` ends.
             inner = thread._bootstrap_inner
             thread._bootstrap_inner = functools.partial(_run_as, origin.get(), inner)
         start(thread)
@@ -205,7 +212,7 @@ def _detach() -> None:
 def capture(outbox: Outbox, least_level: int) -> None:
     global _log, _least_level
     _log, _least_level = outbox.log, least_level
-    os.register_at_fork(after_in_child=_detach)  # a forked child has no share in the socket
+    os.register_at_fork(after_in_child=_detach)  # a forked child must not write to the socket
     root = logging.getLogger()
     root.addHandler(handler)
     # Never above INFO, as on Azure: the app's own handlers hang on this logger too.

@@ -8,18 +8,18 @@ from time import sleep  # the real one, even if gevent patches the module later
 from typing import Any
 
 Headers = tuple[tuple[str, str], ...]
-Slots = Sequence[tuple[str, str, int]]
+Spans = Sequence[tuple[str, str, int]]
 
 _LOG_PERIOD_S = 0.05
-# So many lines a period leave at once, so that a crash loses nothing of a quiet app's log.
+# The first lines of each period are sent at once, so a crash loses nothing of a quiet app's log.
 _PROMPT_LINES = 10
-# Past this, whoever logs waits for the host, as it would for a pipe.
+# Past this much unsent text, a thread that logs waits for the host, as it would for a pipe.
 _MAX_UNSENT_LOG_CHARACTERS = 256 << 10
 _LINE_OVERHEAD = 64
 
 
 class Outbox(ABC):
-    """Any thread may add a message. Nothing but logs leaves until `flush`."""
+    """The messages for the host. Any thread may add one. Only logs leave before `flush`."""
 
     def __init__(self) -> None:
         self.unsent: list[Any] = []
@@ -27,7 +27,8 @@ class Outbox(ABC):
         self._writing = False
         self._lines = 0
         self._characters = 0
-        # Released when a line is logged. An Event makes a lock for each wait, which gevent patches.
+        # Released when a line is logged. It is not an Event, because an Event makes a new lock for
+        # each wait, and gevent may have patched locks by then.
         self._logged = threading.Lock()
         self._logged.acquire()
         threading.Thread(target=self._flush_logs, name="funcyard-logs", daemon=True).start()
@@ -40,9 +41,9 @@ class Outbox(ABC):
         """Hand over a batch, and wait while the host is behind."""
 
     def result(
-        self, call_id: int, slots: Slots, status: int, headers: Headers, more: bool, blob: bytes
+        self, call_id: int, spans: Spans, status: int, headers: Headers, more: bool, blob: bytes
     ) -> None:
-        self.send(("result", call_id, slots, status, headers, more), blob)
+        self.send(("result", call_id, spans, status, headers, more), blob)
 
     def _add_log(self, call_id: int, function: str, level: int, text: str) -> None:
         self.send(("log", call_id, function, level, text))
@@ -60,7 +61,7 @@ class Outbox(ABC):
 
     def flush(self) -> None:
         unsent = self.unsent
-        # A thread that is writing looks again when it is done, so nobody need wait for it.
+        # A thread that is writing checks `unsent` again when done, so no other need wait for it.
         while unsent and not self._writing and self._lock.acquire(False):
             self._writing = True
             try:

@@ -1,9 +1,9 @@
 """Threads for `def` functions.
 
 One thread works through a batch of quick calls and writes their results together. Before it starts
-a call with others, or results, waiting behind it, it wakes one spare thread. The spare gets the GIL
-as soon as that call blocks, sends the results and takes over the batch. So a batch costs two
-wake-ups instead of two a call, and yet no call waits for one that blocks.
+a call while other calls or unsent results are waiting, it wakes one spare thread. The spare gets
+the GIL as soon as that call blocks, sends the results and takes over the batch. So a batch costs
+two wake-ups instead of two a call, and yet no call waits for one that blocks.
 """
 
 import _thread
@@ -16,8 +16,8 @@ from funcyard_worker.call import Call
 from funcyard_worker.outbox import Outbox
 
 _IDLE_S = 60
-# gevent and eventlet replace these, as the app loads, with greenlets and their locks. A greenlet
-# would never run here, since the thread that started it waits in the event loop.
+# The real functions, saved before the app loads: gevent and eventlet replace them with greenlets.
+# A greenlet would never run here, since the thread that started it waits in the event loop.
 _start_thread, _new_lock = _thread.start_new_thread, _thread.allocate_lock
 
 
@@ -35,6 +35,8 @@ def prepare_gevent() -> None:
 
 
 class Pool:
+    """A thread pool that grows on demand. Add a call to `waiting`, and then call `wake`."""
+
     def __init__(self, run: Callable[[Call], None], outbox: Outbox) -> None:
         self.waiting: deque[Call] = deque()
         self.max_threads = 1000
@@ -46,7 +48,7 @@ class Pool:
         self._waking = False
 
     def wake(self) -> bool:
-        """See that a thread is about to look at `waiting`. False if all are busy."""
+        """Make sure that a thread will soon check `waiting`. False if all threads are busy."""
         with self._lock:
             if self._waking:
                 return True
@@ -91,7 +93,7 @@ class Pool:
                 return
 
     def _sleep(self, alarm: threading.Lock) -> bool:
-        """False when the thread has been idle for long enough to end."""
+        """Wait to be woken. False when the thread has been idle for long enough to end."""
         with self._lock:
             if self.waiting:
                 return True

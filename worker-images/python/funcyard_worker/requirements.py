@@ -1,4 +1,4 @@
-"""Reads requirements.txt far enough to tell what is missing. pip has the last word on a line."""
+"""Reads requirements.txt far enough to tell what is missing. pip judges a line that is odd."""
 
 import codecs
 import os
@@ -21,6 +21,8 @@ _NAMED_FILE = re.compile(r"#egg=([\w.-]+)|(?:^|/)([\w.]+)-\d[^/]*\.(?:whl|tar\.g
 
 @dataclass
 class Requirements:
+    """The lines of requirements.txt and of the files that it includes."""
+
     lines: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)

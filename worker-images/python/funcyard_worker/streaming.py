@@ -25,10 +25,12 @@ def make_request(message: Sequence[Any], first_part: bytes) -> Any:
 
 
 class _Exchange:
+    """One call's request and response as ASGI sees them: a scope, `receive` and `send`."""
+
     def __init__(self, call: Call, download: Download, send: Send, finish: Send) -> None:
         self._finish = finish
         self.scope: dict[str, Any] = {}
-        self.outputs: tuple[Any, bytes, Any] = ((), b"", ())  # slots, values and files
+        self.outputs: tuple[Any, bytes, Any] = ((), b"", ())  # spans, values and files
         self._call = call
         self._download = download
         self._send = send
@@ -43,7 +45,7 @@ class _Exchange:
         self._first_part = first_part
         self.scope = {
             "type": "http",
-            # From 2.4 on, a streamed response leaves `receive`, and so the body, to the function.
+            # Before 2.4, a streamed response calls `receive` itself and would swallow the body.
             "asgi": {"version": "3.0", "spec_version": "2.4"},
             "http_version": "1.1",
             "method": message[3],
@@ -99,7 +101,7 @@ def _text(data: bytes) -> str:
 
 
 async def run(call: Call, pool: Pool, send: Send, finish: Send) -> None:
-    """`finish` sends the last message. The response's background tasks run after it."""
+    """Run a streaming call. `finish` sends its last message; background tasks run after that."""
     from fastapi.encoders import jsonable_encoder
 
     extension, function = sys.modules[STREAMING_EXTENSION], call.function
@@ -143,7 +145,7 @@ async def _in_thread(call: Call, pool: Pool, arguments: dict[str, Any]) -> Any:
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        # The host must not hear that the function has stopped while it runs on.
+        # A thread cannot be cancelled. Wait for it, or the host would think that it had stopped.
         if not job.cancel():
             await asyncio.wait([running])
         raise

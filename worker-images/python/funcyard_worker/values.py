@@ -1,44 +1,98 @@
 """Bindings' values to and from Python objects, through the converters of `azure.functions`."""
 
-import base64
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from funcyard_worker import spool
 
 Decode = Callable[[str, bytes, Mapping[str, Any] | None], Any]
 Encode = Callable[[Any], tuple[str, str | bytes]]
 
+_LENGTH_BYTES = 4
+_TEXT = ("string", "json")
 
-def _text(kind: str, data: bytes) -> tuple[str, str | bytes]:
-    if kind != "bytes":
-        try:
-            return kind, data.decode()
-        except UnicodeDecodeError:
-            pass  # replacing what is not text would corrupt it unseen
-    return "bytes", data
+
+class _Typed(NamedTuple):
+    """A metadata value that is a collection, and not JSON. See `funcyard_core.values`."""
+
+    kind: str
+    data: bytes
+
+
+def with_typed_metadata(invocation: Mapping[str, Any], blob: bytes) -> dict[str, Any]:
+    """All of a call's metadata: the JSON values, and the collections that follow its inputs."""
+    metadata = dict(invocation.get("metadata", ()))
+    start = sum(length for _, _, length in invocation.get("inputs", ()))
+    for name, kind, length in invocation["typedMetadata"]:
+        metadata[name] = _Typed(kind, blob[start : start + length])
+        start += length
+    return metadata
+
+
+def _byte_items(data: bytes) -> list[bytes]:
+    items, end = [], 0
+    while end < len(data):
+        start = end + _LENGTH_BYTES
+        end = start + int.from_bytes(data[end:start], "big")
+        items.append(data[start:end])
+    return items
+
+
+def _plain(kind: str, data: bytes) -> str | bytes | list[bytes]:
+    """A value for a parameter with no converter. A collection of texts stays a JSON array."""
+    if kind == "bytes":
+        return data
+    if kind == "collection_bytes":
+        return _byte_items(data)
+    if kind.endswith("reference"):
+        raise TypeError(
+            "SDK-type bindings are not supported. Remove supportsDeferredBinding from the "
+            "binding's properties."
+        )
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data  # replacing the bytes that are not text would corrupt the value unseen
+
+
+def _datum_fields(kind: str, data: bytes) -> tuple[Any, str]:
+    """The value and type of a Datum, which is how a converter takes a value."""
+    value = _plain(kind, data)
+    if kind.startswith("collection_"):
+        # Converters expect protobuf's message, whose one field is named after the items' type.
+        items = value if isinstance(value, list) else json.loads(value)
+        return SimpleNamespace(**{kind.removeprefix("collection_"): items}), kind
+    return value, "bytes" if isinstance(value, bytes) else kind
 
 
 def decoder(library: Any, converter: Any, binding_type: str) -> Decode:
-    """With no converter, the function gets text or bytes."""
+    """The Decode of one input. With no converter, the function gets text or bytes."""
     if converter is None:
-        return lambda kind, data, metadata: _text(kind, data)[1]
+        return lambda kind, data, metadata: _plain(kind, data)
     datum = library.meta.Datum
     is_trigger = converter.has_trigger_support()
-    # These take either text or bytes and keep bytes.
-    binary = binding_type in ("queueTrigger", "blobTrigger", "blob")
+    # These converters take text or bytes and keep bytes, so decoding for them would be wasted.
+    keeps_bytes = binding_type in ("queueTrigger", "blobTrigger", "blob")
+
+    def field(item: Any) -> Any:
+        if type(item) is str:
+            return datum(item, "string")
+        if type(item) is _Typed:
+            return datum(*_datum_fields(*item))
+        return datum(json.dumps(item), "json")
 
     def decode(kind: str, data: bytes, metadata: Mapping[str, Any] | None) -> Any:
-        kind, value = ("bytes", data) if binary else _text(kind, data)
+        value = datum(*_datum_fields("bytes" if keeps_bytes and kind in _TEXT else kind, data))
         fields = {
-            name: datum(item, "string") if type(item) is str else datum(json.dumps(item), "json")
+            name: field(item)
             for name, item in (metadata.items() if metadata and is_trigger else ())
             if item is not None
         }
         try:
-            return converter.decode(datum(value, kind), trigger_metadata=fields)
+            return converter.decode(value, trigger_metadata=fields)
         except NotImplementedError:
             raise TypeError(f"A {binding_type} binding cannot be made from {kind} data.") from None
 
@@ -47,13 +101,8 @@ def decoder(library: Any, converter: Any, binding_type: str) -> Decode:
     return decode
 
 
-def decode_byte_batch(kind: str, data: bytes, metadata: Mapping[str, Any] | None) -> list[bytes]:
-    """The host sends a batch of byte strings as a JSON array of base64 texts."""
-    return [base64.b64decode(item) for item in json.loads(data)] if kind == "json" else [data]
-
-
 def from_file(decode: Decode, kind: str, path: str, metadata: Mapping[str, Any] | None) -> Any:
-    """A large blob. An InputStream reads it from the file, so it need never be whole in memory."""
+    """Decode a large blob. An InputStream reads the file, so the blob is never whole in memory."""
     value = decode("bytes", b"", metadata)
     if isinstance(value, bytes):
         return spool.read(kind, path)
@@ -62,12 +111,12 @@ def from_file(decode: Decode, kind: str, path: str, metadata: Mapping[str, Any] 
 
 
 def _queue_decoder(message_class: Any, convert: Decode) -> Decode:
-    """The converter spends several calls' worth of time on its three dates."""
+    """A decoder that skips the converter, whose parsing of three dates costs several calls."""
     parse = datetime.fromisoformat
 
     def decode(kind: str, data: bytes, metadata: Any) -> Any:
         try:
-            if type(metadata["Id"]) is str:
+            if type(metadata["Id"]) is str and kind != "reference":
                 return message_class(
                     id=metadata["Id"],
                     body=data,

@@ -1,4 +1,13 @@
-"""Takes the host's messages, runs the calls and answers them."""
+"""Takes the host's messages, runs the calls and answers them.
+
+A call takes these steps:
+
+1. `_invoke` or `_invoke_http` makes its Call. A large request body is gathered first, unless the
+   function streams.
+2. `_start` runs an `async def` function as a task, and queues a `def` function for the thread pool.
+3. `_succeed` or `_fail` puts the answer in the outbox. A large response follows in chunks.
+4. The outbox is flushed once for each batch of calls, not once for each call.
+"""
 
 import asyncio
 import contextlib
@@ -10,7 +19,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from funcyard_worker import context, errors, imports, logs, spool, streaming
-from funcyard_worker.app import App, load_app
+from funcyard_worker.app import LoadedApp, load_app
 from funcyard_worker.bodies import FIRST_PART_BYTES, WINDOW_BYTES, Download, Upload, WholeUpload
 from funcyard_worker.call import Call, origin
 from funcyard_worker.function import Function, Results
@@ -22,7 +31,11 @@ _CANCELLED = "The call was cancelled."
 
 
 class Worker:
-    """Its receivers run on `loop`, as do `async def` functions. Call `end_batch` after them."""
+    """The worker's core, which the socket and the inProcess channel both drive.
+
+    The caller passes each message to its entry in `receivers`, on `loop`, and then calls
+    `end_batch`. `async def` functions run on `loop` too.
+    """
 
     def __init__(
         self, outbox: Outbox, loop: asyncio.AbstractEventLoop, *, shares_process: bool = False
@@ -40,7 +53,7 @@ class Worker:
             "cancel": self._cancel,
             "ping": lambda *_: self._send(("pong",)),
         }
-        self._app = App()
+        self._app = LoadedApp()
         self._functions: dict[str, Function] = {}
         self._calls: dict[int, Call] = {}
         self._pool = Pool(self._run, outbox)
@@ -180,7 +193,7 @@ class Worker:
             self._pool.waiting.append(call)
 
     def _spawn(self, call: Call, steps: Coroutine[Any, Any, None]) -> None:
-        """Run steps that end the call themselves unless they raise."""
+        """Run `steps` as the call's task. They send its last message, unless they raise."""
 
         async def guard() -> None:
             origin.set((call.id, call.function.name))
@@ -196,7 +209,7 @@ class Worker:
 
         call.task = self.loop.create_task(guard())
         call.task.add_done_callback(done)
-        self._tasks.add(call.task)  # it may outlive its call, and the loop does not hold it
+        self._tasks.add(call.task)  # the task may outlive its call, and the loop holds it weakly
 
     def _run(self, call: Call) -> None:
         if call.job:
@@ -229,11 +242,11 @@ class Worker:
             raise RuntimeError("The response ended before its body did.")
 
     def _succeed(self, call: Call, results: Results) -> None:
-        slots, outputs, files, status, headers, body = results
+        spans, outputs, files, status, headers, body = results
         if len(body) > FIRST_PART_BYTES:
             sized = [header for header in headers if header[0].lower() != "content-length"]
             sized.append(("content-length", str(len(body))))
-            head = ("result", call.id, slots, status, sized, True, files)
+            head = ("result", call.id, spans, status, sized, True, files)
             if len(body) > WINDOW_BYTES:
                 self.loop.call_soon_threadsafe(self._begin_download, call, head, outputs, body)
                 return
@@ -246,10 +259,10 @@ class Worker:
             logs.finish_lines(call.id)
         if files:
             self.outbox.send(
-                ("result", call.id, slots, status, headers, False, files), outputs + body
+                ("result", call.id, spans, status, headers, False, files), outputs + body
             )
         else:
-            self.outbox.result(call.id, slots, status, headers, False, outputs + body)
+            self.outbox.result(call.id, spans, status, headers, False, outputs + body)
         del self._calls[call.id]
 
     def _begin_download(
@@ -281,5 +294,5 @@ class Worker:
 
     def _forget(self, call: Call) -> bool:
         logs.finish_lines(call.id)
-        call.task = None  # a cycle, which would keep the body until a collection
+        call.task = None  # break the cycle, or the body would stay until a garbage collection
         return self._calls.pop(call.id, None) is not None

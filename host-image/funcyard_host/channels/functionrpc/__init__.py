@@ -4,23 +4,27 @@ from funcyard_core.wire.channel import Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
 from funcyard_host.channels.functionrpc.channel import FunctionRpcChannel
 from funcyard_host.channels.functionrpc.launch import read_launch
-from funcyard_host.slot import Slot
+from funcyard_host.launcher import Launcher
 
 
 class FunctionRpcConnector:
+    """Starts a gRPC server and one of Microsoft's workers, and waits for the worker to dial in."""
+
     # A JVM or CLR that is given its settings after it has started misses some of them.
     needs_app = True
 
     def __init__(self, stack: str) -> None:
         self._stack = stack
 
-    async def connect(self, slot: Slot, app: AppContext | None, receive: Receiver) -> WorkerChannel:
+    async def connect(
+        self, launcher: Launcher, app: AppContext | None, receive: Receiver
+    ) -> WorkerChannel:
         assert app is not None
-        launch = read_launch(self._stack, slot.directory, app)
-        channel = FunctionRpcChannel(slot, receive, app, launch, self._stack)
+        launch = read_launch(self._stack, launcher.directory, app)
+        channel = FunctionRpcChannel(launcher, receive, app, launch, self._stack)
         try:
             arguments = await channel.stream.listen()
-            slot.start(f"{launch.command} {arguments}", launch.environment, app.directory)
+            launcher.start(f"{launch.command} {arguments}", launch.environment, app.directory)
             await channel.stream.opened.wait()
         except BaseException:
             channel.close("did not start")

@@ -20,8 +20,8 @@ from funcyard_host.channels.functionrpc.launch import Launch
 from funcyard_host.channels.functionrpc.messages import rpc
 from funcyard_host.channels.functionrpc.requests import Recipient, invocation_message
 from funcyard_host.channels.functionrpc.stream import Stream
+from funcyard_host.launcher import Launcher
 from funcyard_host.logs import DEBUG, INFORMATION
-from funcyard_host.slot import Slot
 
 TERMINATE_GRACE_S = 5
 # A log may follow its call's response, and then still needs the function's name.
@@ -32,15 +32,19 @@ _WEB_SERVER_LOGS = ("Microsoft.AspNetCore.", "Microsoft.Hosting.")
 
 
 class FunctionRpcChannel(Adapter):
+    """The channel to a worker that speaks FunctionRpc."""
+
     def __init__(
-        self, slot: Slot, receive: Receiver, app: AppContext, launch: Launch, stack: str
+        self, launcher: Launcher, receive: Receiver, app: AppContext, launch: Launch, stack: str
     ) -> None:
-        super().__init__(slot, receive, app)
+        super().__init__(launcher, receive, app)
         self.stream = Stream(self._heard, self.close)
         self._app = app
         self._launch = launch
-        self._can: dict[str, str] = {}
-        self._recipient = Recipient(stack, self._can, Settings(app.environment), self.samples)
+        self._capabilities: dict[str, str] = {}
+        self._recipient = Recipient(
+            stack, self._capabilities, Settings(app.environment), self.samples
+        )
         self._functions: dict[str, functions.RpcFunction] = {}
         self._awaited: dict[tuple[str, str], asyncio.Future[Any]] = {}
         self._recent: OrderedDict[str, tuple[int, str]] = OrderedDict()
@@ -51,21 +55,21 @@ class FunctionRpcChannel(Adapter):
         if self._takes_cancellations:
             for call in self.calls.values():
                 self._cancel(call.invocation_id)
-        if "HandlesWorkerTerminateMessage" in self._can:
+        if "HandlesWorkerTerminateMessage" in self._capabilities:
             self.exit_grace_s = TERMINATE_GRACE_S
             self.stream.send(worker_terminate={"grace_period": {"seconds": self.exit_grace_s}})
         else:
             super().ask_to_exit()
 
     def hung_up(self, call_id: int) -> None:
-        """Azure's host tells any worker that takes cancellations. Other functions run on."""
+        """Cancel the call, as Azure's host does, if the worker takes cancellations."""
         if self._takes_cancellations and (call := self.calls.get(call_id)):
             call.hung_up = True
             call.cancel()
 
     @property
     def _takes_cancellations(self) -> bool:
-        return "HandlesInvocationCancelMessage" in self._can
+        return "HandlesInvocationCancelMessage" in self._capabilities
 
     async def release(self) -> None:
         if self._proxy is not None:
@@ -93,7 +97,7 @@ class FunctionRpcChannel(Adapter):
         level = line.level
         if line.log_category == line.CustomMetric or level >= wire.LEVELS.index("None"):
             return
-        # The worker's account of its own workings. ASP.NET's has each URL, and so its key.
+        # The worker's own logs become Debug. ASP.NET's hold each URL, and so any key in it.
         own = line.log_category == line.System or line.category.startswith(_WEB_SERVER_LOGS)
         if own and level == INFORMATION:
             level = DEBUG
@@ -123,9 +127,11 @@ class FunctionRpcChannel(Adapter):
         response = await self._expect("worker_init_response")
         if error := self._load_error(response.result):
             raise AppConfigError(error)
-        self._can |= {name: value for name, value in response.capabilities.items() if value}
-        if "HttpUri" in self._can:
-            self._proxy = proxy.Proxy(_loopback_port(self._can["HttpUri"]))
+        self._capabilities |= {
+            name: value for name, value in response.capabilities.items() if value
+        }
+        if "HttpUri" in self._capabilities:
+            self._proxy = proxy.Proxy(_loopback_port(self._capabilities["HttpUri"]))
 
     async def _index(self, app_directory: str) -> list[functions.RpcFunction]:
         self.stream.send(functions_metadata_request={"function_app_directory": app_directory})
@@ -154,7 +160,7 @@ class FunctionRpcChannel(Adapter):
         answers = {
             function.id: self._expect("function_load_response", function.id) for function in found
         }
-        if "SupportsLoadResponseCollection" in self._can:
+        if "SupportsLoadResponseCollection" in self._capabilities:
             self.stream.send(function_load_request_collection={"function_load_requests": requests})
         else:
             for request in requests:
@@ -163,7 +169,7 @@ class FunctionRpcChannel(Adapter):
             function.declared.error = self._load_error((await answers[function.id]).result)
 
     def _load_error(self, result: Any) -> str:
-        """Its cause and, if the stack has it, the innermost place in the app. "" for a success."""
+        """A failed result's error, with the innermost place in the app. "" for a success."""
         if not (failed := results.failure(result)):
             return ""
         error, stack = failed
@@ -180,7 +186,7 @@ class FunctionRpcChannel(Adapter):
         if call.http is None or self._proxy is None:
             answer = await self._invoke(call, function, await call.whole_body())
             outputs, response = results.outcome(await answer)
-            del answer  # it holds a copy of each output
+            del answer  # free its copy of each output
             await large_values.spool_outputs(call, outputs, function.bindings)
             call.succeed(outputs, *response)
             return
@@ -195,7 +201,7 @@ class FunctionRpcChannel(Adapter):
     async def _invoke(
         self, call: Call, function: functions.RpcFunction, body: Value
     ) -> asyncio.Future[Any]:
-        """Send the call, and return its InvocationResponse to come."""
+        """Send the call, and return the future of its InvocationResponse."""
         self._recent[call.invocation_id] = (call.id, call.function)
         if len(self._recent) > _REMEMBERED_CALLS:
             self._recent.popitem(last=False)

@@ -18,6 +18,8 @@ _DOTNET_METADATA = "functions.metadata"
 
 @dataclass
 class RpcFunction:
+    """One function's metadata in both forms, with its bindings sorted for each call's use."""
+
     declared: FunctionMetadata
     metadata: Any  # RpcFunctionMetadata
 

@@ -25,15 +25,20 @@ _CONCURRENCY = {
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start one of Microsoft's workers."""
+
     command: str  # shell words, before the arguments that name the host
     directory: str  # the worker's, as its own container sees it
     environment: dict[str, str]
     indexes: bool  # whether to ask the worker what functions the app has
 
 
-def read_launch(stack: str, slot_directory: Path, app: AppContext) -> Launch:
-    if (slot_directory / CONFIG).exists():
-        path, directory = slot_directory / CONFIG, (slot_directory / "directory").read_text()
+def read_launch(stack: str, launcher_directory: Path, app: AppContext) -> Launch:
+    if (launcher_directory / CONFIG).exists():
+        path, directory = (
+            launcher_directory / CONFIG,
+            (launcher_directory / "directory").read_text(),
+        )
     elif (app.directory / CONFIG).exists():
         path, directory = app.directory / CONFIG, str(app.directory)
     else:
@@ -69,7 +74,7 @@ def _no_worker(stack: str, app: AppContext) -> str:
 
 
 def _description(config: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """With the first profile that applies, and then the app's languageWorkers settings."""
+    """The worker's description, overlaid by the first profile that applies and by app settings."""
     description = config.get("description")
     if not isinstance(description, dict) or not description.get("defaultexecutablepath"):
         raise AppConfigError(f"{CONFIG} needs description.defaultExecutablePath.")

@@ -1,4 +1,9 @@
-"""The part of FunctionRpc that the host uses, declared as a table rather than compiled."""
+"""The part of FunctionRpc that the host uses, as a table from which protobuf makes the classes.
+
+Microsoft publishes no usable package of generated classes. Those of azure-functions-worker date
+from 2020: they lack worker indexing and SDK types, and protobuf 4 and later refuse to load them.
+azure-functions-runtime-v1 has current ones, but only in its `tests` folder, and for Python 3.13.
+"""
 
 from types import SimpleNamespace
 from typing import Any
@@ -65,9 +70,14 @@ MESSAGES = {
     "ParameterBinding": "1 name string | rpc_data: 2 data TypedData",
     "TypedData": """| data: 1 string string, 2 json string, 3 bytes bytes, 4 stream bytes,
         5 http RpcHttp, 6 int sint64, 7 double double, 8 collection_bytes CollectionBytes,
-        9 collection_string CollectionString, 12 model_binding_data ModelBindingData""",
+        9 collection_string CollectionString, 10 collection_double CollectionDouble,
+        11 collection_sint64 CollectionSInt64, 12 model_binding_data ModelBindingData,
+        13 collection_model_binding_data CollectionModelBindingData""",
     "CollectionBytes": "1 bytes bytes[]",
     "CollectionString": "1 string string[]",
+    "CollectionDouble": "1 double double[]",
+    "CollectionSInt64": "1 sint64 sint64[]",
+    "CollectionModelBindingData": "1 model_binding_data ModelBindingData[]",
     "ModelBindingData": "1 version string, 2 source string, 3 content_type string, 4 content bytes",
     "RpcHttp": """1 method string, 2 url string, 3 headers string{}, 4 body TypedData,
         10 params string{}, 12 status_code string, 15 query string{},

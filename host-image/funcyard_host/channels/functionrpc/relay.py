@@ -69,6 +69,8 @@ async def _parts_of(value: Value) -> AsyncIterator[bytes]:
 
 
 class Relay:
+    """Passes one HTTP response from the worker's server to the client, by the rules above."""
+
     def __init__(
         self, call: Call, function: RpcFunction, answer: asyncio.Future[Any], cancellable: bool
     ) -> None:
@@ -89,7 +91,7 @@ class Relay:
             results.outcome(await self._answer)  # the function's own error says more
             if not self._call.hung_up or self._call.responding:
                 raise
-            # It did its work all the same, so its outputs are due.
+            # The client has left but the function succeeded, so its outputs must be written.
             self._call.succeed(await self._outputs(), _CLIENT_CLOSED_REQUEST)
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from funcyard_bindings.batches import takes_batches
 from funcyard_core.config import Settings
 from funcyard_core.values import Value
 from funcyard_core.wire.worker import InvokeHttp
@@ -14,9 +15,10 @@ from funcyard_host.channels.functionrpc.deferred import model_binding_data
 from funcyard_host.channels.functionrpc.functions import RpcFunction
 from funcyard_host.channels.functionrpc.messages import rpc
 
-# Only those that are on.
+# The capabilities that the worker has turned on.
 Capabilities = Mapping[str, str]
-# These build message objects from trigger metadata, so there a payload's field replaces nothing.
+# These stacks build message objects from trigger metadata, so a payload's field, such as `id`, must
+# not replace the trigger's own.
 _MESSAGE_OBJECT_STACKS = ("python", "node")
 # Azure holds these as times and URIs, not as text, and so sends them as JSON.
 _SENT_AS_JSON = {
@@ -36,9 +38,9 @@ class Recipient:
 
 
 def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: Recipient) -> Any:
-    """A StreamingMessage. This reads the values that lie in files.
+    """The StreamingMessage that starts a call. This reads large values from their files.
 
-    Its parts are filled where they lie, since adding a finished part would copy it.
+    Its parts are filled in place, since adding a finished part would copy it.
     """
     message, body = rpc.StreamingMessage(), http_body.loaded().data
     request, invocation = message.invocation_request, call.invocation
@@ -46,7 +48,7 @@ def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: 
     binding_data = call.binding_data(body, function.trigger)
     own_wins = call.http is None and to.stack in _MESSAGE_OBJECT_STACKS
     as_json = _SENT_AS_JSON.get(function.trigger["lower_type"], ())
-    for name, value in (invocation.metadata if own_wins else binding_data).items():
+    for name, value in (call.trigger_metadata if own_wins else binding_data).items():
         if name in as_json and value and value == invocation.metadata.get(name):
             request.trigger_metadata[name].json = msgspec.json.encode(value)
         elif value is not None:
@@ -76,29 +78,56 @@ def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: 
 
 
 def _fill(data: Any, value: Any, can: Capabilities) -> None:
-    texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
     if isinstance(value, str):
         data.string = value
     elif isinstance(value, float):
         data.double = value
-    elif texts and "TypedDataCollection" in can:
-        kept = [item for item in value if item or "IncludeEmptyEntriesInMessagePayload" in can]
-        data.collection_string.CopyFrom(rpc.CollectionString(string=kept))
+    elif isinstance(value, Value):
+        _fill_collection(data, value.kind, value.items(), can)
     else:
         data.json = msgspec.json.encode(value)
 
 
 def _fill_input(data: Any, value: Value, binding: dict[str, Any], can: Capabilities) -> None:
-    is_batch = value.kind == "json" and str(binding.get("cardinality")).lower() == "many"
     if value.kind == "bytes":
         data.bytes = value.data
-    elif not is_batch:
-        setattr(data, value.kind, value.data.decode(errors="replace"))
-    elif binding["lower_datatype"] == "binary" and "TypedDataCollection" in can:
-        items = msgspec.json.decode(value.data, type=list[bytes])  # from base64
-        data.collection_bytes.CopyFrom(rpc.CollectionBytes(bytes=items))
+    elif value.is_reference:
+        _fill_references(data, value)
+    elif value.is_collection:
+        _fill_collection(data, value.kind, value.items(), can)
+    elif value.kind == "json" and takes_batches(binding) and (texts := _texts(value)):
+        _fill_collection(data, "collection_string", texts, can)
     else:
-        _fill(data, msgspec.json.decode(value.data), can)
+        setattr(data, value.kind, value.data.decode(errors="replace"))
+
+
+def _texts(value: Value) -> list[str]:
+    """The items, if the value is a JSON array of strings."""
+    try:
+        return msgspec.json.decode(value.data, type=list[str])
+    except msgspec.DecodeError:
+        return []
+
+
+def _fill_collection(data: Any, kind: str, items: list[Any], can: Capabilities) -> None:
+    if "TypedDataCollection" not in can:
+        data.json = msgspec.json.encode(items)  # bytes become base64
+        return
+    if kind == "collection_string" and "IncludeEmptyEntriesInMessagePayload" not in can:
+        items = [item for item in items if item]
+    # TypedData names its fields as the kinds are named: collection_bytes.bytes, and so on.
+    holder = getattr(data, kind)
+    holder.SetInParent()
+    getattr(holder, kind.removeprefix("collection_")).extend(items)
+
+
+def _fill_references(data: Any, value: Value) -> None:
+    models = [rpc.ModelBindingData(version="1.0", **each._asdict()) for each in value.references()]
+    if value.kind == "reference":
+        data.model_binding_data.CopyFrom(models[0])
+    else:
+        data.collection_model_binding_data.SetInParent()
+        data.collection_model_binding_data.model_binding_data.extend(models)
 
 
 def _fill_http(http: Any, request: InvokeHttp, body: bytes, can: Capabilities) -> None:

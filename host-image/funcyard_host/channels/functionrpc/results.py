@@ -28,7 +28,7 @@ def failure(result: Any) -> tuple[str, str] | None:
 
 
 def outcome(response: Any) -> tuple[dict[str, Value], Response]:
-    """The response has status 0 if the function made none."""
+    """A call's outputs and HTTP response, whose status is 0 if there is none. Raises CallFailed."""
     if failed := failure(response.result):
         raise CallFailed(*failed)
     outputs: dict[str, Value] = {}

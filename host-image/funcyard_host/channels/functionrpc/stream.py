@@ -1,4 +1,4 @@
-"""The gRPC stream to one worker. Each has a server of its own, so that it fails alone."""
+"""The gRPC stream to one worker. Each has its own server, so that no failure reaches another."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ _Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class Stream:
+    """A gRPC server on loopback that accepts one EventStream, from the worker with its id."""
+
     def __init__(self, heard: Callable[[str, Any], None], ended: Callable[[str], None]) -> None:
         self.opened = asyncio.Event()
         self._heard = heard
@@ -73,7 +75,7 @@ class Stream:
                 message = rpc.StreamingMessage.FromString(data)
                 if kind := message.WhichOneof("content"):
                     self._heard(kind, getattr(message, kind))
-                del data, message  # they may be large, and the next may be long in coming
+                del data, message  # do not hold a large message while waiting for the next
         except DecodeError:
             reason = f"{PROTOCOL_ERROR}: it sent a message that is not FunctionRpc"
         finally:

@@ -52,6 +52,10 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/repeat":
             count = int(json.loads(json.loads(body)["Data"]["text"]))
             self.answer(json.dumps({"ReturnValue": "é" * count}).encode())
+        elif self.path == "/show":
+            self.answer(json.dumps({"ReturnValue": json.loads(body)}).encode())
+        elif self.path == "/exit":
+            work({"do": "exit"})
         elif self.path == "/job":
             self.answer(json.dumps({"Logs": [body.decode()]}).encode())
         else:

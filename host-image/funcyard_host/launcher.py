@@ -1,4 +1,8 @@
-"""The host's side of one launcher, which runs a worker process for it in another container."""
+"""The host's end of a launcher: the shell script that starts a worker in the worker's container.
+
+The two share a folder. To start a worker, the host writes the script `start` there and sends a
+run's number down the pipe `orders`. The launcher answers on the pipe `events`. See launcher.sh.
+"""
 
 import asyncio
 import contextlib
@@ -13,7 +17,9 @@ import psutil
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class Slot:
+class Launcher:
+    """One worker's launcher, through which the host starts the process and learns of its exit."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.name = directory.name
@@ -33,7 +39,8 @@ class Slot:
     def _open(self, name: str) -> int:
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self.directory / name)
-        # Opening both ways never waits for the launcher, and outlives its restarts.
+        # A pipe that is opened to read and write does not wait for its other end, and stays open
+        # when the launcher restarts.
         return os.open(self.directory / name, os.O_RDWR | os.O_NONBLOCK)
 
     async def attached(self) -> None:
@@ -45,8 +52,8 @@ class Slot:
         environment: Mapping[str, str],
         cwd: Path | None = None,
     ) -> None:
-        """Run arguments, shell words or, with None, the worker that the launcher's image names."""
-        # Arguments are visible to every process, so only what a shell cannot export goes there.
+        """Start a worker. `command` is arguments, a shell line, or None for the image's own."""
+        # Every process can see arguments, so `env` gets only the names that a shell cannot export.
         lines = [f"cd {shlex.quote(str(cwd))} || exit 1"] if cwd else []
         unusual = []
         for name, value in environment.items():
@@ -87,14 +94,14 @@ class Slot:
         return status
 
     def _read_events(self) -> None:
-        # Each line is one short write, and a pipe holds no more than this, so lines come whole.
+        # No line is cut: each is one short write, and this read empties the pipe.
         for line in os.read(self._events, 1 << 16).decode(errors="replace").splitlines():
             match line.split():
                 case ["attached"]:
                     self._attached.set()
                 case ["ready"]:
                     self._attached.set()
-                    self._ended(137)  # a new launcher: the container was killed, worker and all
+                    self._ended(137)  # a new launcher, so the container and its worker were killed
                 case ["started", run, pid] if run == str(self._run) and pid.isdecimal():
                     self.pid = int(pid)
                     if self._killed:
