@@ -44,9 +44,13 @@ class Tool(Definition):
         self.key = name.lower()
         if not is_true(binding.get("useworkerinputschema")):
             self.input_schema = _schema_of_properties(name, binding)
+        elif schema := _schema(binding, "inputSchema"):
+            self.input_schema = schema
         else:
-            required(binding, "inputSchema")
-            self.input_schema = _schema(binding, "inputSchema")
+            raise AppConfigError(
+                f"The {binding['type']} binding sets useWorkerInputSchema, but has no inputSchema. "
+                "Give it one."
+            )
         self.required_arguments = self.input_schema.get("required", [])
         self.listing = _listing(
             binding,
