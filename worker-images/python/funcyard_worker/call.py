@@ -5,15 +5,31 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from funcyard_worker.bodies import Download, Upload, WholeUpload
-    from funcyard_worker.function import Function
+from funcyard_worker.bodies import Download, Upload, WholeUpload
+from funcyard_worker.outbox import Headers, Spans
+
+# The outputs' spans, values and files, then the response's status, headers and body.
+Results = tuple[Spans, bytes, Sequence[tuple[str, str, str]], int, Headers, bytes]
 
 # The call that a log line belongs to: its id and its function's name.
 Origin = tuple[int, str]
 origin: ContextVar[Origin] = ContextVar("funcyard_origin", default=(0, ""))
+
+
+class Callee(Protocol):
+    """What a call needs of its function. `function.Function` provides it."""
+
+    name: str
+    directory: str
+    code: Callable[..., Any]
+    is_async: bool
+    streams: bool
+
+    def arguments(self, call: Call) -> dict[str, Any]: ...
+
+    def results(self, call: Call, returned: Any, arguments: dict[str, Any]) -> Results: ...
 
 
 class Call:
@@ -31,7 +47,7 @@ class Call:
     def __init__(
         self,
         call_id: int,
-        function: Function,
+        function: Callee,
         invocation: Mapping[str, Any] | None,
         request: Sequence[Any] | None,
         blob: bytes,

@@ -4,19 +4,17 @@ import asyncio
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from funcyard_worker import http, spool, values
-from funcyard_worker.call import Call
+from funcyard_worker.call import Call, Results
 from funcyard_worker.context import Context, Out
 from funcyard_worker.errors import LoadError
 from funcyard_worker.outbox import Headers, Spans
 
 RETURN = "$return"
 STREAMING_EXTENSION = "azurefunctions.extensions.http.fastapi"
-# The outputs' spans, values and files, then the response's status, headers and body.
-Results = tuple[Spans, bytes, Sequence[tuple[str, str, str]], int, Headers, bytes]
 
 
 def _is_class(annotation: Any) -> bool:

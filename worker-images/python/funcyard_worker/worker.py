@@ -21,8 +21,8 @@ from typing import Any
 from funcyard_worker import context, errors, imports, logs, spool, streaming
 from funcyard_worker.app import LoadedApp, load_app
 from funcyard_worker.bodies import FIRST_PART_BYTES, WINDOW_BYTES, Download, Upload, WholeUpload
-from funcyard_worker.call import Call, origin
-from funcyard_worker.function import Function, Results
+from funcyard_worker.call import Call, Results, origin
+from funcyard_worker.function import Function
 from funcyard_worker.outbox import Outbox
 from funcyard_worker.pool import Pool, prepare_gevent, threads_are_patched
 
