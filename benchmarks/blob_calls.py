@@ -19,7 +19,7 @@ import uvloop
 from azure.storage.blob import BlobServiceClient
 
 from funcyard_bindings.storage.blobs import scan
-from funcyard_controller.watching import POLL_S
+from funcyard_monitor.polling import POLL_S
 from tests.support import sources
 from tests.support.azurite import Azurite
 from tests.support.storage_calls import kind_of, tap

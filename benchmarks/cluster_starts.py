@@ -23,7 +23,7 @@ from benchmarks.cluster_site import (
     wait_for_placeholders,
 )
 from benchmarks.servers import APPS
-from funcyard_controller.watching import POLL_S
+from funcyard_monitor.polling import POLL_S
 from tests.support.cluster import TIMEOUT_S, App, wait
 from tests.support.cluster_load import Queues
 from tests.support.local import FUNCYARD, resource, wait_until

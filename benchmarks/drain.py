@@ -23,7 +23,7 @@ import psutil
 import uvloop
 
 from benchmarks.servers import APPS, Server
-from funcyard_controller.watching import POLL_S
+from funcyard_monitor.polling import POLL_S
 from tests.support import sources
 from tests.support.azurite import Azurite
 from tests.support.brokers import RabbitMQ, Redis
@@ -172,13 +172,13 @@ async def compare(name: str, kind: Kind, server: Any) -> None:
 
 
 async def watch_idle(name: str, kind: Kind, server: Any) -> None:
-    """As the controller does: each app has connections of its own, and polls are spread out."""
+    """As a monitor does: each app has connections of its own, and polls are spread out."""
     source = kind.source(server)
     await source.create()
     async with contextlib.AsyncExitStack() as exits:
 
         async def watch() -> Any:
-            app = sources.App(source.settings, instance="", check_address=lambda _: None)
+            app = sources.App(source.settings, instance="")
             trigger = (await exits.enter_async_context(contextlib.aclosing(app))).monitor(
                 source.trigger
             )

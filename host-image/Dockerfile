@@ -16,7 +16,9 @@ COPY worker-images/python/funcyard_worker /opt/funcyard/funcyard_worker
 COPY core/funcyard_core /opt/funcyard/funcyard_core
 COPY bindings/funcyard_bindings /opt/funcyard/funcyard_bindings
 COPY host-image/funcyard_host /opt/funcyard/funcyard_host
-RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_host.__main__"
+# The monitors run this image too, since it has the bindings' libraries.
+COPY monitor/funcyard_monitor /opt/funcyard/funcyard_monitor
+RUN python3 -m compileall -q /opt/funcyard && /opt/venv/bin/python -c "import funcyard_host.__main__, funcyard_monitor.__main__"
 # Workers share the host's user and process namespace, so /proc would show them its memory and its
 # token. Linux closes that for a program which its user may run but not read, from the moment that
 # it starts (ptrace(2), "dumpable"). A prctl in the host would leave a gap at each restart.

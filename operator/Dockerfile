@@ -7,7 +7,6 @@ RUN sh /opt/install/install-image.sh
 COPY pyproject.toml constraints.txt /opt/install/
 RUN sh /opt/install/install-image.sh --group operator
 COPY core/funcyard_core /opt/funcyard/funcyard_core
-COPY bindings/funcyard_bindings /opt/funcyard/funcyard_bindings
 COPY controller/funcyard_controller /opt/funcyard/funcyard_controller
 COPY kube/funcyard_kube /opt/funcyard/funcyard_kube
 COPY operator/funcyard_operator /opt/funcyard/funcyard_operator

@@ -91,6 +91,20 @@ operator:
   tolerations: []
   priorityClassName: ""
 
+# Monitors read apps' queues and brokers, and share the apps among them.
+monitor:
+  image: "" # by default, instances.hostImage
+  replicas: 2 # with one, its apps go unread for as long as it takes to restart
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  env: []
+  podAnnotations: {}
+  # These three are by default the operator's.
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
 frontend:
   image: frontend
   replicas: 2

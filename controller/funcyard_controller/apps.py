@@ -11,9 +11,10 @@ from funcyard_controller.driver import FunctionApp
 from funcyard_controller.frontends import FrontEnds
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.keyring import Keyring
+from funcyard_controller.monitors import Monitors
 from funcyard_controller.recovery import EAGER_RETRIES, Recovery
 from funcyard_controller.revisions import Release, Revisions
-from funcyard_controller.scaling.demand import Backlog, Load, scheduled_duty
+from funcyard_controller.scaling.demand import Load, scheduled_duty
 from funcyard_controller.timers import Timers
 from funcyard_controller.watching import Watcher
 from funcyard_core.reasons import Reason
@@ -31,6 +32,7 @@ class AppState:
     def __init__(
         self,
         context: Context,
+        monitors: Monitors,
         app: FunctionApp,
         instances: dict[str, TrackedInstance],
         changed: Callable[[], None],
@@ -47,6 +49,7 @@ class AppState:
         self.watcher: Watcher | None = None
         self.loaded_s = -math.inf  # when a new revision last loaded
         self._context = context
+        self._monitors = monitors
         self._start_s: float | None = None
         self._fitted = False
         self._watched: object = None
@@ -85,8 +88,7 @@ class AppState:
 
     def close(self) -> None:
         self.keyring.close()
-        if self.watcher is not None:
-            self.watcher.close()
+        self._unwatch()
 
     def note_failure(self, instance: TrackedInstance) -> None:
         problem, release = instance.failure, self.revisions.find(instance.record.revision)
@@ -169,9 +171,16 @@ class AppState:
         self._watched = subject
         self.keyring.expect(serving.http_functions, serving.info.system_keys)
         self.timers.configure(serving, self._context.wall())
+        self._unwatch()
+        if scales:
+            self.watcher = Watcher(self._context, self.app, serving, self.changed)
+            self._monitors.add(self.watcher)
+
+    def _unwatch(self) -> None:
         if self.watcher is not None:
+            self._monitors.remove(self.key)
             self.watcher.close()
-        self.watcher = Watcher(self._context, self.app, serving, self.changed) if scales else None
+            self.watcher = None
 
     def load(self, frontends: FrontEnds) -> Load:
         live, serving = self.live, self.revisions.serving
@@ -180,14 +189,8 @@ class AppState:
             running.update(instance.report.event_calls if instance.report else {})
         # More instances would not help a function that cannot load: its work waits for Recovery.
         unserved = self.recovery.unserved
-        watches = self.watcher.watches if self.watcher else {}
-        watches = {name: watch for name, watch in watches.items() if name not in unserved}
-        backlogs = [
-            Backlog(name, watch.events(running[name]), max(1, watch.target))
-            for name, watch in watches.items()
-            # Before its first reading, a source's target is not known either.
-            if watch.backlog is not None
-        ]
+        events = self.watcher.load(running, unserved) if self.watcher else Load()
+        backlogs = events.backlogs
         by_s = self._context.wall() + self.timer_lead_s
         duty = self.timers.duty(by_s, unserved) or scheduled_duty(backlogs, by_s)
         if not duty and any(instance.event_calls for instance in live):
@@ -195,13 +198,9 @@ class AppState:
         unknown, now_s = "", self._context.now()
         if not frontends.known and (serving is None or serving.takes_requests):
             unknown = "the FrontEnds have not reported"
-        for name, watch in watches.items():
-            if watch.backlog is None or (self.watcher and self.watcher.is_overdue(name, now_s)):
-                unknown = f"the source of {name} has not been read"
-            if watch.blind:
-                duty = duty or f"the controller cannot watch the source of {name}"
+        duty, unknown = duty or events.duty, events.unknown or unknown
         unwatched = self.watcher is None and bool(serving and serving.event_functions)
-        backlog = any(watch.backlog for watch in watches.values())
+        backlog = self.watcher is not None and self.watcher.has_events(unserved)
         self.drains.update(now_s, events_wait=bool(duty) or backlog or unwatched)
         return Load(
             # Hosts see the requests of a FrontEnd that has lost the controller.

@@ -83,8 +83,15 @@ def functions_healthy(app: AppScaler) -> Condition:
         return Condition(
             "FunctionsHealthy", "False", Reason.FUNCTIONS_BROKEN, _by_function(broken) + more
         )
-    watches = state.watcher.watches if state.watcher else {}
-    errors = {name: watch.error for name, watch in watches.items() if watch.error}
+    if state.watcher is not None and state.watcher.unmonitored:
+        message = (
+            "No monitor reads this app's event sources, so the app neither sleeps nor scales with "
+            "its backlog. Check the pods of the Deployment funcyard-monitor or, in a local run, "
+            "the log."
+        )
+        return Condition("FunctionsHealthy", "False", Reason.MONITOR_UNAVAILABLE, message)
+    sources = state.watcher.sources if state.watcher else {}
+    errors = {name: source.error for name, source in sources.items() if source.error}
     for instance in state.live:
         errors = (instance.report.trigger_errors if instance.report else {}) | errors
     if errors := {name: error for name, error in errors.items() if error}:

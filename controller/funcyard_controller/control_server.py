@@ -1,4 +1,4 @@
-"""Where hosts and FrontEnds come in. Until a caller has proved who it is, it gets very little."""
+"""Where hosts, FrontEnds and monitors dial in. An unproved caller gets very little."""
 
 import asyncio
 import math
@@ -8,12 +8,19 @@ from typing import Any
 import msgspec
 
 from funcyard_controller.context import Context, describe, log
-from funcyard_controller.cpu_budget import CpuBudget
 from funcyard_controller.driver import Caller
+from funcyard_core.cpu_budget import CpuBudget
 from funcyard_core.wire.channel import MAX_GREETING_BYTES, Channel, ProtocolError, Receiver
-from funcyard_core.wire.control import SILENCE_S, FrontEndHello, HostHello, to_controller
+from funcyard_core.wire.control import (
+    SILENCE_S,
+    FrontEndHello,
+    HostHello,
+    MonitorHello,
+    to_controller,
+)
 
-Hello = HostHello | FrontEndHello
+Hello = HostHello | FrontEndHello | MonitorHello
+_ROLES = {HostHello: "host", FrontEndHello: "frontend", MonitorHello: "monitor"}
 
 HELLO_S = 3
 IDENTIFY_S = 8
@@ -22,12 +29,14 @@ MAX_STRANGERS_PER_ADDRESS = 64
 MAX_IDENTIFYING = 32
 MAX_FRAME_BYTES = 2 << 20
 MAX_UNSENT_BYTES = 32 << 20
-# A host may send this much a second, and save up four seconds' worth.
+# A host or a monitor may send this much a second, and save up four seconds' worth.
 BYTES_PER_S = 1 << 20
 BYTES_PER_MESSAGE = 2048
 
 
 class Connection(Channel):
+    """One caller's connection. After the hello, messages wait until the caller is admitted."""
+
     def __init__(self, server: "ControlServer") -> None:
         super().__init__(
             to_controller, self._count, max_frame_bytes=MAX_GREETING_BYTES, silence_s=SILENCE_S
@@ -37,7 +46,7 @@ class Connection(Channel):
         self._server = server
         self._handle: Receiver | None = None
         self._early: list[Any] = []
-        self._budget: CpuBudget | None = None  # a host's, whose messages are metered
+        self._budget: CpuBudget | None = None  # set if the caller's messages are metered
         self._paid_until_s = -math.inf
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -58,7 +67,14 @@ class Connection(Channel):
         if self.unsent_bytes > MAX_UNSENT_BYTES:
             self.abort("it does not read what it is sent")
 
+    def expect(self, decoder: msgspec.json.Decoder[Any]) -> None:
+        """Change to the messages of another wire module. The caller must not have sent any yet."""
+        if self._early:
+            raise ProtocolError("it spoke before it was admitted")
+        self._decode = decoder.decode
+
     def admit(self, handle: Receiver, budget: CpuBudget | None = None) -> None:
+        """Deliver messages to `handle`. Reading pauses while the caller is over `budget`."""
         self._handle, self._budget = handle, budget
         while self._early:
             handle(self._early.pop(0), b"")
@@ -96,6 +112,8 @@ class Connection(Channel):
 
 
 class ControlServer:
+    """Accepts connections, and has the driver identify each caller by the token in its hello."""
+
     def __init__(
         self, context: Context, welcome: Callable[[Connection, Hello, Caller], None]
     ) -> None:
@@ -139,11 +157,16 @@ class ControlServer:
 
     async def _greet(self, connection: Connection) -> None:
         try:
-            async with asyncio.timeout(HELLO_S):
-                hello = await asyncio.shield(connection.hello)
+            # A caller that was hung up on frees its place at once. Otherwise an app that names this
+            # port as its queue could use up the places of the address that its monitor dials from.
+            opened: list[asyncio.Future[Any]] = [connection.hello, connection.closed]
+            await asyncio.wait(opened, timeout=HELLO_S, return_when=asyncio.FIRST_COMPLETED)
+            if not connection.hello.done():
+                raise ProtocolError("it sent no hello")
+            hello = connection.hello.result()
             await self._context.running.wait()
             caller = await self._identify(hello.token)
-            if caller is None or (caller.role == "host") != isinstance(hello, HostHello):
+            if caller is None or caller.role != _ROLES[type(hello)]:
                 raise ProtocolError("its token does not prove what it claims")
             if not connection.closed.done():
                 self._welcome(connection, hello, caller)

@@ -27,6 +27,7 @@ from funcyard_controller.hostnames import Hostnames
 from funcyard_controller.hosts import Host
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.marked_apps import MarkedApps
+from funcyard_controller.monitors import Monitors
 from funcyard_controller.options import Options
 from funcyard_controller.plans import PlanState
 from funcyard_controller.routes import route_of
@@ -34,7 +35,7 @@ from funcyard_controller.scaling.demand import next_wake_s
 from funcyard_controller.snapshot import Snapshot
 from funcyard_controller.status import AppReporter, PlanReporter
 from funcyard_core.wire.channel import ProtocolError
-from funcyard_core.wire.control import HostHello
+from funcyard_core.wire.control import FrontEndHello, MonitorHello
 
 MAX_TOMBSTONES = 4096
 # The wall clock may jump, as when a laptop wakes, so a wait for a timer is taken in parts.
@@ -67,6 +68,7 @@ class Controller(Collector):
         self._context = Context(driver, options, wall, cpu)
         self.control_server = ControlServer(self._context, self._welcome)
         self._frontends = FrontEnds(self._context, self._mark_app)
+        self._monitors = Monitors(self._context)
         self._hostnames = Hostnames(options.domain, self._mark_app)
         self._upgrades = Upgrades()
         self._apps: dict[str, _AppEntry] = {}
@@ -189,6 +191,7 @@ class Controller(Collector):
         yield from views.app_metrics((app.scaler, app.reporter) for app in self._apps.values())
         yield from views.plan_metrics(plan.state for plan in self._plans.values())
         yield GaugeMetricFamily("funcyard_frontends", "Connected FrontEnds", len(self._frontends))
+        yield GaugeMetricFamily("funcyard_monitors", "Connected monitors", len(self._monitors))
         yield CounterMetricFamily(
             "funcyard_callers_refused",
             "Callers that failed to identify",
@@ -197,7 +200,9 @@ class Controller(Collector):
 
     def _add_app(self, key: str, app: FunctionApp) -> _AppEntry:
         context = self._context
-        state = AppState(context, app, self._by_app[key, app.uid], lambda: self._mark_app(key))
+        state = AppState(
+            context, self._monitors, app, self._by_app[key, app.uid], lambda: self._mark_app(key)
+        )
         scaler = AppScaler(context, state, self._upgrades)
         reporter = AppReporter(context, scaler, self._hostnames.own_name(app))
         self._mark_lone_app()
@@ -268,8 +273,10 @@ class Controller(Collector):
                     del self._by_app[app_id]
 
     def _welcome(self, connection: Connection, hello: Hello, caller: Caller) -> None:
-        if not isinstance(hello, HostHello):
+        if isinstance(hello, FrontEndHello):
             self._frontends.admit(connection)
+        elif isinstance(hello, MonitorHello):
+            self._monitors.admit(caller.instance, connection)
         elif (instance := self._instances.get(caller.instance)) is None:
             raise ProtocolError("its instance is not known")
         else:

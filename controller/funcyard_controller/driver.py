@@ -4,13 +4,13 @@ The driver tells a Fleet what exists; the controller acts through the Driver. Ap
 instances are each keyed by "namespace/name".
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pydantic import ConfigDict
 
-from funcyard_bindings.contract import WorkloadIdentity
+from funcyard_core.identity import WorkloadIdentity
 from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.resources import (
     FunctionAppSpec,
@@ -120,8 +120,8 @@ class Instance:
 
 @dataclass(frozen=True)
 class Caller:
-    role: Literal["host", "frontend"]
-    instance: str = ""  # a host's key
+    role: Literal["host", "frontend", "monitor"]
+    instance: str = ""  # a host's key, or a monitor's name
     address: str = ""  # a host's, if the driver knows it: then the host's own word is not taken
 
 
@@ -138,9 +138,6 @@ class Fleet(Protocol):
 
 class Driver(Protocol):
     """Any call may fail; the controller tries again with back-off."""
-
-    # See BindingContext.check_address.
-    check_address: Callable[[str], None] | None
 
     def fingerprint(self, shape: Shape, namespace: str) -> str:
         """Equal for instances that are interchangeable, and fit for a label.
@@ -169,6 +166,9 @@ class Driver(Protocol):
         """
 
     async def identify(self, token: str) -> Caller | None: ...
+
+    def provide_monitor(self, missing_s: float) -> None:
+        """Apps have needed a monitor for this long, and none is connected. Called each second."""
 
     async def workload_identity(
         self, app: FunctionApp, revision: Revision

@@ -14,6 +14,7 @@ from funcyard_controller.control_server import Connection
 from funcyard_controller.driver import Caller, Problem
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.reports import bounded_inspection, bounded_report
+from funcyard_core.addresses import check_address
 from funcyard_core.reasons import Reason
 from funcyard_core.wire.channel import ProtocolError
 from funcyard_core.wire.control import (
@@ -53,8 +54,8 @@ class Host:
         address = caller.address or hello.address
         # FrontEnds dial this, so it may not be a name or an address that tenants are kept from.
         ipaddress.ip_address(address)
-        if not caller.address and context.driver.check_address is not None:
-            context.driver.check_address(address)
+        if not caller.address:
+            check_address(address)
         secrets = hello.frontend_secret, hello.host_secret
         if not 0 < hello.port < 65536 or max(map(len, secrets)) > MAX_SECRET:
             raise ProtocolError("its hello is out of bounds")

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
-from funcyard_controller.cpu_budget import CpuBudget
 from funcyard_controller.driver import Instance, Problem, Shape
 from funcyard_controller.snapshot import InstancePhase
+from funcyard_core.cpu_budget import CpuBudget
 from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.wire.control import AppInfo, HostReport
 

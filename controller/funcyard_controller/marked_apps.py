@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from funcyard_controller.context import Alarm, Context
-from funcyard_controller.cpu_budget import CpuBudget
+from funcyard_core.cpu_budget import CpuBudget
 
 PASS_CPU_S = 0.05
 CHEAP_CPU_S = 0.002

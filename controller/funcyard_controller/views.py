@@ -35,7 +35,7 @@ def app_view(
         revisions.candidate or revisions.serving,
         revisions.previous,
     )
-    watches = state.watcher.watches if state.watcher else {}
+    sources = state.watcher.sources if state.watcher else {}
     dues = {name: t.due_s for name, t in state.timers.timers.items() if t.due_s < math.inf}
     return AppView(
         namespace=state.app.namespace,
@@ -51,7 +51,7 @@ def app_view(
         functions=[
             FunctionView(
                 **function.model_dump(by_alias=False),
-                backlog=watches[function.name].backlog if function.name in watches else None,
+                backlog=sources[function.name].events if function.name in sources else None,
                 next_tick_s=dues.get(function.name),
             )
             for function in state.function_statuses

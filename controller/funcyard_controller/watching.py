@@ -1,148 +1,134 @@
-"""Measuring an app's event sources, asleep or awake. Each is polled in a task of its own."""
+"""What the controller knows of one app's event sources. A monitor reads them, and sends numbers.
+
+Silence means unknown, never zero. When an app loses its monitor, its last readings stand but are
+stale, so it does not scale in. If a source is still unread after UNMONITORED_S, the app keeps one
+instance awake to take that source's events, as it does for a source that a monitor cannot reach.
+"""
 
 import asyncio
-import contextlib
-import random
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Container, Mapping
 
-from funcyard_bindings import registry
-from funcyard_bindings.contract import BindingContext, Monitor
-from funcyard_controller.context import Context, backoff_s, describe, log
-from funcyard_controller.cpu_budget import CpuBudget
+from msgspec.structs import replace
+
+from funcyard_controller import trigger_settings
+from funcyard_controller.context import DRIVER_TIMEOUT_S, Alarm, Context, describe, log
 from funcyard_controller.driver import FunctionApp
-from funcyard_controller.revisions import Release, trigger_type
-from funcyard_core.errors import AppConfigError, SourceUnavailable
-from funcyard_core.wire.control import FunctionInfo, clip
+from funcyard_controller.revisions import Release
+from funcyard_controller.scaling.demand import Backlog, Load
+from funcyard_core.errors import SourceUnavailable
+from funcyard_core.wire.monitor import Identity, SourceState, Watch
 
-POLL_S = 1.25  # leaves a placeholder time to load the app within 2 s of a message
-BEAT_S = POLL_S / 5  # polls keep to this beat, since a process pays for each time that it wakes
-POLL_TIMEOUT_S = 20
-OVERDUE_S = 2  # while a poll takes longer, the last reading is too old to scale in on
-BLIND_S = 10  # a source that stays unreadable this long is left to an instance, which may reach it
 MAX_WATCHED = 200
+# Longer than a monitor's restart or its slowest poll, so that neither wakes every sleeping app.
+UNMONITORED_S = 30
+IDENTITY_KEPT_S = 5  # however often a monitor asks, the API server is asked no more often
 
-
-@dataclass
-class Watch:
-    backlog: int | None = None  # None until it is read, and while it cannot be
-    target: int = 1
-    error: str = ""
-    blind: bool = False
-    counts_running: bool = True
-
-    def events(self, running: int) -> int:
-        waiting = self.backlog or 0
-        return max(waiting, running) if self.counts_running else waiting + running
+_TOO_MANY = f"Only {MAX_WATCHED} event sources are watched for one app. Split the app."
 
 
 class Watcher:
+    """The sources of an app's serving revision: the Watch for its monitor, and their states."""
+
     def __init__(
         self, context: Context, app: FunctionApp, release: Release, changed: Callable[[], None]
     ) -> None:
+        self.key = f"{app.namespace}/{app.name}"
         # A function that is disabled, broken or unsupported runs nowhere, so it has no demand.
         functions = release.event_functions
-        self.watches = {function.name: Watch() for function in functions}
+        triggers = {function.name: function.trigger for function in functions[:MAX_WATCHED]}
+        settings, sections = trigger_settings.select(
+            triggers.values(), release.settings, release.info.extensions
+        )
+        cores = context.driver.cores(release.shape) if release.shape else 1
+        self.watch = Watch(self.key, release.id, triggers, settings, sections, cores)
+        self.sources = {
+            f.name: SourceState()
+            if f.name in triggers
+            else SourceState(error=_TOO_MANY, blind=True)
+            for f in functions
+        }
+        self.unmonitored: set[str] = set()  # functions that no monitor has read for UNMONITORED_S
+        self.monitor_is_silent = False
+        self._context, self._app, self._revision = context, app, release.revision
         self._changed = changed
-        self._asked_s: dict[str, float] = {}  # by function, while a poll is under way
-        self._name = f"{app.namespace}/{app.name}"
-        for function in functions[MAX_WATCHED:]:
-            error = f"Only {MAX_WATCHED} event sources are watched for one app. Split the app."
-            self.watches[function.name] = Watch(error=error, blind=True)
-        self._budget, self._cpu = CpuBudget(), context.cpu
-        self._task = None
-        if functions:
-            source = registry.Extensions(
-                BindingContext(
-                    app=self._name,
-                    instance="",
-                    settings=release.settings,
-                    extensions=release.info.extensions,
-                    cores=context.driver.cores(release.shape) if release.shape else 1,
-                    identity=lambda: context.driver.workload_identity(app, release.revision),
-                    check_address=context.driver.check_address,
-                )
-            )
-            self._task = context.spawn(self._watch_all(functions[:MAX_WATCHED], source))
-
-    def is_overdue(self, function: str, now_s: float) -> bool:
-        return now_s - self._asked_s.get(function, now_s) > OVERDUE_S
+        self._awaited: set[str] = set()  # functions that the present monitor has yet to read
+        self._deadline = Alarm(context, self._give_up)
+        self._identity = Identity(self.key, release.id)
+        self._identity_s = -math.inf
+        self.await_readings()
 
     def close(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
+        self._deadline.set(math.inf)
 
-    async def _watch_all(self, functions: list[FunctionInfo], source: registry.Extensions) -> None:
+    def await_readings(self) -> None:
+        """The app has a new monitor, or none."""
+        # Not put off while a source is unread, or monitors that keep crashing would never reach it.
+        if not self._awaited - self.unmonitored:
+            self._deadline.set(self._context.now() + UNMONITORED_S)
+        self._awaited = set(self.watch.triggers)
+        for function in self._awaited:
+            self.sources[function] = replace(self.sources[function], stale=True)
+
+    def note(self, function: str, state: SourceState) -> None:
+        if function not in self.watch.triggers:
+            return
+        self._awaited.discard(function)
+        if state != self.sources[function] or function in self.unmonitored:
+            self.unmonitored.discard(function)
+            self.sources[function] = state
+            self._changed()
+
+    def load(self, running: Mapping[str, int], unserved: Container[str]) -> Load:
+        """The sources' part of the app's load. `running` is the hosts' calls, by function."""
+        backlogs, duty, unknown = [], "", ""
+        for name, state in self.sources.items():
+            if name in unserved:
+                continue
+            if state.events is None or state.stale or self.monitor_is_silent:
+                unknown = f"the source of {name} has not been read"
+            if state.blind:
+                duty = duty or f"no monitor can read the source of {name}"
+            if (waiting := state.events) is not None:
+                calls = running.get(name, 0)
+                events = max(waiting, calls) if state.counts_running else waiting + calls
+                backlogs.append(
+                    Backlog(name, events, state.target, state.max_instances, state.wake_at_s)
+                )
+        return Load(backlogs=backlogs, duty=duty, unknown=unknown)
+
+    def has_events(self, unserved: Container[str]) -> bool:
+        return any(state.events for name, state in self.sources.items() if name not in unserved)
+
+    async def identity(self) -> Identity:
+        """The app's workload identity, with a token, for its monitor."""
+        if self._context.now() - self._identity_s >= IDENTITY_KEPT_S:
+            self._identity = await self._fetch_identity()
+            self._identity_s = self._context.now()
+        return self._identity
+
+    async def _fetch_identity(self) -> Identity:
+        answer = Identity(self.key, self._revision.id)
         try:
-            # If an import fails, opening the trigger reports it.
-            with contextlib.suppress(Exception):
-                await _preload(frozenset(map(trigger_type, functions)))
-            async with asyncio.TaskGroup() as group:
-                for function in functions:
-                    group.create_task(self._watch_within_budget(function, source))
-        finally:
-            await _close(source.aclose())
+            async with asyncio.timeout(DRIVER_TIMEOUT_S):
+                found = await self._context.driver.workload_identity(self._app, self._revision)
+                if found is None:
+                    return answer
+                return replace(
+                    answer,
+                    client_id=found.client_id,
+                    tenant_id=found.tenant_id,
+                    authority_host=found.authority_host,
+                    token=await found.token(),
+                )
+        except SourceUnavailable as error:
+            return replace(answer, error=str(error))
+        except Exception as error:
+            log.warning("Could not get the identity of %s: %s", self.key, describe(error))
+            return replace(answer, error="the app's service account could not be read")
 
-    async def _watch_within_budget(
-        self, function: FunctionInfo, source: registry.Extensions
-    ) -> None:
-        await self._budget.run(self._watch(function, source), self._cpu)
-
-    async def _watch(self, function: FunctionInfo, source: registry.Extensions) -> None:
-        loop = asyncio.get_running_loop()
-        trigger: Monitor | None = None
-        failures, read_s = 0, loop.time()
-        # So that a hundred apps do not poll in the same instant for ever.
-        await asyncio.sleep(random.uniform(0, POLL_S))
-        try:
-            while True:
-                began_s = self._asked_s[function.name] = loop.time()
-                try:
-                    trigger = trigger or source.monitor(function.name, function.trigger)
-                    async with asyncio.timeout(POLL_TIMEOUT_S):
-                        reading = await trigger.read()
-                    watch = Watch(
-                        reading.events, reading.target, counts_running=reading.counts_running
-                    )
-                    failures, read_s = 0, loop.time()
-                except Exception as error:
-                    failures += 1
-                    blind = trigger is None or loop.time() - read_s >= BLIND_S
-                    watch = Watch(error=self._explain(error, failures), blind=blind)
-                del self._asked_s[function.name]
-                if watch != self.watches[function.name]:
-                    self.watches[function.name] = watch
-                    self._changed()
-                pause_s = backoff_s(failures, POLL_S, 5) if failures else POLL_S
-                next_s = round((began_s + pause_s) / BEAT_S) * BEAT_S
-                await asyncio.sleep(max(next_s - loop.time(), POLL_S / 4))
-        finally:
-            if trigger is not None:
-                await _close(trigger.aclose())
-
-    def _explain(self, error: Exception, failures: int) -> str:
-        if isinstance(error, SourceUnavailable | AppConfigError):
-            return clip(str(error), 500)
-        if isinstance(error, TimeoutError):
-            return f"Its source did not answer within {POLL_TIMEOUT_S} s."
-        if failures == 1:
-            log.error("A trigger of %s failed: %s", self._name, type(error).__name__)
-        return f"Its source could not be read ({type(error).__name__})."
-
-
-_loaded: set[str] = set()
-
-
-async def _preload(types: frozenset[str]) -> None:
-    """A client library can take a third of a second to import."""
-    if not types <= _loaded:
-        await asyncio.to_thread(registry.preload, types)
-        _loaded.update(types)
-
-
-async def _close(closing: Awaitable[None]) -> None:
-    try:
-        async with asyncio.timeout(2):
-            await closing
-    except Exception as error:
-        log.debug("A source did not close: %s", describe(error))
+    def _give_up(self) -> None:
+        if self._awaited:
+            self.unmonitored |= self._awaited
+            self.sources |= dict.fromkeys(self._awaited, SourceState(blind=True))
+            self._changed()

@@ -69,6 +69,7 @@ class Reason(StrEnum):
 
     # What the controller reads and writes
     SOURCE_UNAVAILABLE = "SourceUnavailable"
+    MONITOR_UNAVAILABLE = "MonitorUnavailable"
     KEYS_NOT_STORED = "KeysNotStored"
     SECRET_REFUSED = "SecretRefused"
     SECRET_CONFLICT = "SecretConflict"

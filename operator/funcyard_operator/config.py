@@ -11,6 +11,7 @@ CONTROL_PORT = 7000
 METRICS_PORT = 9090
 CONTROLLER_SERVICE = "funcyard-controller"
 FRONTEND_ACCOUNT = "funcyard-frontend"
+MONITOR_ACCOUNT = "funcyard-monitor"
 
 
 class Section(Struct, rename="camel", forbid_unknown_fields=True):

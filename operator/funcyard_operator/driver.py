@@ -1,16 +1,15 @@
 """The controller's Driver on a cluster: an instance is a pod."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_controller.driver import Caller, FunctionApp, Instance, Plan, Problem, Revision, Shape
+from funcyard_core.identity import WorkloadIdentity
 from funcyard_core.reasons import Reason
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, Status
 from funcyard_kube.api import Api
 from funcyard_kube.errors import ApiError
 from funcyard_kube.objects import APPS, PLANS, PODS, Json, Kind
-from funcyard_operator.addresses import check_address
 from funcyard_operator.cluster import Cluster
 from funcyard_operator.events import Events
 from funcyard_operator.identity import Identities
@@ -22,7 +21,6 @@ from funcyard_operator.sizing import sizes
 
 class PodDriver:
     def __init__(self, api: Api, cluster: Cluster, builder: PodBuilder, events: Events) -> None:
-        self.check_address: Callable[[str], None] | None = check_address
         self._api = api
         self._cluster = cluster
         self._pods = cluster.mirrors[PODS]
@@ -99,6 +97,9 @@ class PodDriver:
         # A quick host calls before the kubelet has reported its address, which is then empty.
         addresses = self._cluster.pod_addresses
         return caller and replace(caller, address=addresses.get(caller.instance, ""))
+
+    def provide_monitor(self, missing_s: float) -> None:
+        """Nothing to do: a Deployment runs the monitors, and the kubelet restarts a hung one."""
 
     async def workload_identity(
         self, app: FunctionApp, revision: Revision

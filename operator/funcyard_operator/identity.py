@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_controller.driver import Caller
 from funcyard_core.errors import SourceUnavailable
+from funcyard_core.identity import WorkloadIdentity
 from funcyard_kube.api import Api
 from funcyard_kube.errors import ApiError
 from funcyard_kube.objects import SERVICE_ACCOUNTS, Json
 from funcyard_kube.tokens import TokenOwner, review_token
-from funcyard_operator.config import FRONTEND_ACCOUNT, Config
+from funcyard_operator.config import FRONTEND_ACCOUNT, MONITOR_ACCOUNT, Config
 from funcyard_operator.pod_options import OUR_PREFIX
 
 AZURE_AUDIENCE = "api://AzureADTokenExchange"
@@ -36,6 +36,8 @@ def caller_of(
         return None
     if (owner.namespace, owner.account) == (namespace, FRONTEND_ACCOUNT):
         return Caller("frontend")
+    if (owner.namespace, owner.account) == (namespace, MONITOR_ACCOUNT):
+        return Caller("monitor", owner.pod) if owner.pod else None
     key = f"{owner.namespace}/{owner.pod}"
     return Caller("host", key) if owner.pod and pod_uid(key) == owner.pod_uid else None
 

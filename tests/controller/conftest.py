@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from funcyard_controller import watching
+from funcyard_monitor import polling
 from tests.controller.world import World
 
 
@@ -19,9 +19,9 @@ async def world(virtual_time, seed, monkeypatch, caplog):
         pass
 
     world = World(seed)
-    monkeypatch.setattr(watching, "_preload", preloaded)
+    monkeypatch.setattr(polling, "preload", preloaded)
     monkeypatch.setattr(
-        watching.registry.Extensions, "monitor", lambda *given: world.open_monitor(*given)
+        polling.registry.Extensions, "monitor", lambda *given: world.open_monitor(*given)
     )
     world.plan()
     world.start()

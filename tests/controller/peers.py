@@ -1,4 +1,4 @@
-"""Hosts and FrontEnds that speak the real protocol to the real controller, through memory."""
+"""Hosts, FrontEnds and monitors that speak to the real controller, through memory."""
 
 import asyncio
 import math
@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from funcyard_controller.control_server import Connection
-from funcyard_core.wire import control
+from funcyard_core.wire import control, monitor
 from funcyard_core.wire.channel import Channel
 from funcyard_core.wire.control import AppInfo, FunctionInfo, TickState
+from funcyard_monitor.session import Session
 
 
 class Pipe(asyncio.Transport):
@@ -98,6 +99,24 @@ class Peer:
         if self.pipe is not None:
             self.pipe.inbox.clear()
             self.channel.abort("dropped")
+
+
+class Monitor(Peer):
+    """The real monitor, but for its sources, which are the world's queues."""
+
+    decoder = monitor.to_monitor
+
+    def __init__(self, world, name):
+        super().__init__(world, name)
+        self.session = Session(lambda: name, lambda: world.cpu())
+        self.receive = self.session.receive
+
+    def greet(self):
+        self.session.greet(self.channel)
+
+    def kill(self):
+        self.task.cancel()
+        self.session.close()
 
 
 def http(name="hello", **fields):

@@ -8,10 +8,10 @@ import itertools
 import time
 from dataclasses import replace
 
-from funcyard_controller import cpu_budget
 from funcyard_controller.apps import AppState
 from funcyard_controller.hostnames import Hostnames
 from funcyard_controller.status import AppReporter
+from funcyard_core import cpu_budget
 from funcyard_core.wire import control
 from tests.controller.peers import Host, queue, timer
 

@@ -10,7 +10,6 @@ from prometheus_client import CollectorRegistry
 from funcyard_controller import control_server, reports
 from funcyard_controller.options import Options
 from funcyard_controller.snapshot import Snapshot
-from funcyard_core.errors import SourceUnavailable
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
 from tests.controller.peers import dial, http, queue
@@ -141,11 +140,6 @@ OPENINGS = {
 
 @pytest.mark.parametrize("opening", OPENINGS)
 async def test_a_caller_that_oversteps_is_told_nothing_and_hung_up_on(world, opening):
-    def check_address(address):
-        if address.startswith("127."):
-            raise SourceUnavailable("Not allowed.")
-
-    world.check_address = check_address
     world.app()
     await world.ready()
     channel = call(world, *OPENINGS[opening](world.of()[0].key))

@@ -13,7 +13,7 @@ from funcyard_controller.driver import Caller, FunctionApp, Instance, Plan, Prob
 from funcyard_controller.options import Options
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.resources import FunctionAppSpec, FunctionAppStatus, FunctionPlanSpec
-from tests.controller.peers import FrontEnd, Host, http
+from tests.controller.peers import FrontEnd, Host, Monitor, http
 
 EPOCH_S = 1_800_000_000  # 2027-01-15T08:00:00Z
 RELIST_S = 30
@@ -38,12 +38,14 @@ class Queue:
     running: int = 0
     done: int = 0
     interrupted: int = 0
-    state: str = "up"  # or down or hung, for the controller only
+    state: str = "up"  # or down or hung, for monitors only
     open: int = 0
     counts_running = True
+    max_instances = wake_at_s = None
 
     async def read(self):
-        return Reading(await self.backlog(), self.target, self.counts_running)
+        limits = self.max_instances, self.wake_at_s
+        return Reading(await self.backlog(), self.target, self.counts_running, *limits)
 
     async def backlog(self):
         if self.state == "hung":
@@ -58,8 +60,6 @@ class Queue:
 
 class World:
     """The Driver, and everything behind it."""
-
-    check_address = None
 
     def __init__(self, seed=0):
         random.seed(seed)
@@ -88,6 +88,7 @@ class World:
         self._tasks = set()
         self._began_s = self.now()
         self.frontends = [FrontEnd(self, "frontend-0")]
+        self.monitors = [Monitor(self, "monitor-0")]
         self.request = self.frontends[0].request
 
     def wall(self):
@@ -115,6 +116,7 @@ class World:
     def open_monitor(self, extensions, function, binding):
         queue = self.queues[extensions.context.app, function]
         queue.open += 1
+        queue.context = extensions.context
         return queue
 
     async def until(self, condition, within_s=60):
@@ -146,6 +148,8 @@ class World:
 
     async def close(self):
         await self.stop()
+        for monitor in self.monitors:
+            monitor.kill()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -357,7 +361,12 @@ class World:
             raise ConnectionError("the API server is away")
         if token == "frontend":
             return Caller("frontend")
+        if token.startswith("monitor-"):
+            return Caller("monitor", token)
         return Caller("host", token) if token in self.pods else None
+
+    def provide_monitor(self, missing_s):
+        pass
 
     async def workload_identity(self, app, revision):
         return None

@@ -3,9 +3,9 @@
 import pytest
 
 from funcyard_controller.driver import Caller
+from funcyard_core.addresses import check_address
 from funcyard_core.errors import SourceUnavailable
 from funcyard_kube.tokens import owner_from_review
-from funcyard_operator.addresses import check_address
 from funcyard_operator.identity import caller_of
 
 FORBIDDEN = """
@@ -16,12 +16,12 @@ FORBIDDEN = """
 
 
 @pytest.mark.parametrize("address", FORBIDDEN.split())
-def test_the_operator_does_not_dial(address):
+def test_the_platform_does_not_dial(address):
     with pytest.raises(SourceUnavailable):
         check_address(address)
 
 
-def test_the_operator_dials_services_and_public_addresses():
+def test_the_platform_dials_services_and_public_addresses():
     for address in ("10.96.0.12", "192.0.2.1", "fd00:10::5", "2001:db8::1"):
         assert check_address(address) is None
 
@@ -38,6 +38,9 @@ def review(account="shop:default", pod="orders-1", uid="uid-1", **fields):
 CALLERS = {
     "a host": (review(), Caller("host", "shop/orders-1")),
     "a FrontEnd": (review("funcyard:funcyard-frontend"), Caller("frontend")),
+    "a monitor": (review("funcyard:funcyard-monitor", "m-1"), Caller("monitor", "m-1")),
+    "a monitor's token of no pod": (review("funcyard:funcyard-monitor", None), None),
+    "a tenant's account with the monitor's name": (review("other:funcyard-monitor"), None),
     "a tenant's account with the FrontEnd's name": (review("other:funcyard-frontend"), None),
     "a pod of that name in another namespace": (review("other:default"), None),
     "an earlier pod of that name": (review(uid="uid-0"), None),

@@ -13,6 +13,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No FrontEnd is connected to the scale controller.
+      - alert: FuncyardHasNoMonitor
+        expr: funcyard_monitors == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No monitor is connected. Apps with event sources neither sleep nor scale with their backlogs.
       - alert: FuncyardApiCallsFail
         expr: sum(rate(funcyard_operator_api_requests_total{code=~"none|403|429|5.."}[5m])) > 0.1
         for: 10m

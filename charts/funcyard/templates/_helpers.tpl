@@ -98,8 +98,9 @@ startupProbe:
   failureThreshold: 120
 livenessProbe:
   httpGet: {path: /healthz, port: metrics}
-  periodSeconds: 5
-  timeoutSeconds: 5
+  {{- /* A hung monitor that has no other replica leaves its apps unread until it is restarted. */}}
+  periodSeconds: {{ ternary 2 5 (eq .name "monitor") }}
+  timeoutSeconds: {{ ternary 2 5 (eq .name "monitor") }}
   {{- /* An operator that lost the Lease starts afresh in place, and the Lease covers a frozen one. */}}
   failureThreshold: {{ ternary 12 4 (eq .name "operator") }}
   terminationGracePeriodSeconds: 1

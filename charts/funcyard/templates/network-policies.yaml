@@ -7,6 +7,7 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $operator := dict "root" $ "name" "operator" }}
 {{- $frontend := dict "root" $ "name" "frontend" }}
+{{- $monitor := dict "root" $ "name" "monitor" }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "funcyard.metadata" $operator | nindent 2 }}
@@ -29,6 +30,16 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8080}]
+    {{- include "funcyard.metricsIngress" . | nindent 4 }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "funcyard.metadata" $monitor | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "funcyard.selector" $monitor | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
     {{- include "funcyard.metricsIngress" . | nindent 4 }}
 {{- range .Values.networkPolicy.appNamespaces }}
 ---

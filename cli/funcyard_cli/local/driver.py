@@ -9,7 +9,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any
 from funcyard_cli.local import workers
 from funcyard_cli.local.console import Console
 from funcyard_cli.local.directories import cache_directory
+from funcyard_cli.local.monitor import MonitorProcess
 from funcyard_cli.local.processes import Children
 from funcyard_cli.local.state import AppState
 from funcyard_controller.driver import (
@@ -46,8 +47,6 @@ class _Running:
 
 
 class ProcessDriver:
-    check_address: Callable[[str], None] | None = None  # the apps are the user's own
-
     fleet: Fleet
     controller_address: str
 
@@ -58,6 +57,7 @@ class ProcessDriver:
         self._running: dict[str, _Running] = {}
         self._callers: dict[str, Caller] = {}
         self._numbers = itertools.count()
+        self._monitor: MonitorProcess | None = None
         self._closing = False
         self.hurry = asyncio.Event()
         """Once set, draining hosts cancel the calls that still run, and stop their workers."""
@@ -122,6 +122,14 @@ class ProcessDriver:
     async def identify(self, token: str) -> Caller | None:
         return self._callers.get(token)
 
+    def provide_monitor(self, missing_s: float) -> None:
+        if self._monitor is not None:
+            self._monitor.replace_if_hung(missing_s)
+        else:
+            caller = Caller("monitor", "local")
+            environment = self.admit(caller, self._children.directory / "monitor")
+            self._monitor = MonitorProcess(self._children, environment, self._console.show_lines)
+
     async def _run_instance(
         self, running: _Running, shape: Shape, launcher: workers.Launcher
     ) -> None:
@@ -130,7 +138,7 @@ class ProcessDriver:
         memory_bytes = sku_of(shape.plan).memory_mib << 20
         launchers = []
         try:
-            environment = self.admit(Caller("host", key), directory) | {
+            environment = self.admit(Caller("host", key, "127.0.0.1"), directory) | {
                 **host_environment(name, directory, shape.stack),
                 "FUNCYARD_WORKERS": str(shape.workers),
                 "FUNCYARD_IN_PROCESS": "1" if shape.in_process else "",

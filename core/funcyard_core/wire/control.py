@@ -242,6 +242,12 @@ class FrontEndHello(Message):
     name: str
 
 
+class MonitorHello(Message):
+    """The messages that follow it are those of wire.monitor."""
+
+    token: str
+
+
 class Demand(Message):
     """By "namespace/app": requests held or in flight at once since the last report.
 
@@ -286,7 +292,7 @@ class Routes(Message):
 
 
 to_controller = msgspec.json.Decoder(
-    HostHello | HostReport | Question | Inspection | FrontEndHello | Demand
+    HostHello | HostReport | Question | Inspection | FrontEndHello | Demand | MonitorHello
 )
 to_host = msgspec.json.Decoder(Assign | SetKeys | Tick | Released | Resume | Answer | Inspect)
 to_frontend = msgspec.json.Decoder(Routes)

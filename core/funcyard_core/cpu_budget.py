@@ -1,4 +1,4 @@
-"""A share of the controller's CPU time, so that no tenant's input can take all of it."""
+"""A share of a process's CPU time, so that no tenant's input can take all of it."""
 
 import asyncio
 import math
@@ -6,7 +6,8 @@ import types
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
-# Of one core: for an app's passes, for reading its event sources, and for each host's messages.
+# Of one core. The controller gives this to each app's passes, and to reading each host's or
+# monitor's messages. A monitor gives it to each app's polls.
 SHARE = 0.1
 BURST_S = 0.2  # of CPU time that may be saved up
 
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 
 class CpuBudget:
+    """A token bucket of CPU time. Its user waits until `ready_s` before it spends more."""
+
     def __init__(self) -> None:
         self.ready_s = -math.inf  # when what was spent is made up for
 

@@ -1,0 +1,94 @@
+"""The part of an app's configuration that its monitor is given: what its triggers name.
+
+The controller knows no binding's code, and a stored revision holds only the triggers' JSON, so the
+choice follows Azure's conventions:
+
+- Any property may hold `%names%` of settings.
+- A property whose key has "connection" in it, or ends in "Setting", names a connection. For X, that
+  is the settings X and AzureWebJobsX, both also under ConnectionStrings, and every `X__part`.
+- A trigger that names no connection uses AzureWebJobsStorage.
+- A trigger's section of host.json is named after its type: `queues` for queueTrigger. The first two
+  rules hold for the section's properties too.
+"""
+
+import bisect
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from funcyard_core.config import Settings
+
+HOST_STORAGE = "AzureWebJobsStorage"
+# Triggers that keep their own state in HOST_STORAGE, whichever connection they name.
+USE_HOST_STORAGE = ("blobtrigger",)
+# These hold no secret, and change how a source is read.
+ALWAYS = (
+    "AZURE_CLIENT_ID",
+    "AZURE_TENANT_ID",
+    "AzureFunctionsWebHost__hostid",
+    "FUNCYARD_LEASE_SECONDS",
+)
+_MAX_NAME_CHARS = 256
+
+_PLACEHOLDER = re.compile(r"%([^%]*)%")
+_NAMES_A_CONNECTION = re.compile(r"connection|setting$", re.IGNORECASE)
+
+
+def select(
+    triggers: Iterable[Mapping[str, Any]], settings: Settings, extensions: Mapping[str, Any]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The settings, and the sections of host.json's `extensions`, that these triggers need."""
+    by_type: dict[str, list[Mapping[str, Any]]] = {}
+    for trigger in triggers:
+        by_type.setdefault(str(trigger.get("type", "")).lower(), []).append(trigger)
+    names, connections = set(ALWAYS), set()
+    sections: dict[str, Any] = {}
+    for type, bindings in by_type.items():
+        product = type.removesuffix("trigger")
+        own = {key: extensions[key] for key in (product, f"{product}s") if key in extensions}
+        sections |= own
+        in_host_json = _scan(own, settings, names)
+        connections |= in_host_json
+        for binding in bindings:
+            named = _scan(binding, settings, names)
+            connections |= named
+            if type in USE_HOST_STORAGE or not (named or in_host_json):
+                connections.add(HOST_STORAGE)
+    ordered = sorted(settings)
+    for connection in connections:
+        for name in (connection, f"AzureWebJobs{connection}"):
+            names.update((name, f"ConnectionStrings:{name}"), _parts(name, ordered))
+    chosen = Settings({name: settings[name] for name in names if name in settings})
+    return dict(sorted(chosen.items())), sections
+
+
+def _scan(document: object, settings: Settings, names: set[str]) -> set[str]:
+    """Add the document's `%names%` to `names`. Returns the connections that it names."""
+    connections = set()
+    for key, text in _texts("", document):
+        found = _PLACEHOLDER.findall(text)
+        names.update(found)
+        if _NAMES_A_CONNECTION.search(key):
+            if sum(len(settings.get(name, "")) for name in found) <= _MAX_NAME_CHARS:
+                text = _PLACEHOLDER.sub(lambda match: settings.get(match[1], ""), text)
+            connections.add(text.strip())
+    return connections - {""}
+
+
+def _texts(key: str, value: object) -> Iterator[tuple[str, str]]:
+    """Every text in a JSON value, with the key that it is under."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, Mapping):
+        for inner, item in value.items():
+            yield from _texts(inner, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(key, item)
+
+
+def _parts(name: str, ordered: list[str]) -> list[str]:
+    """The settings `name__part`, from the sorted keys of a Settings."""
+    [key] = Settings({name: ""})
+    # A semicolon is the character after a colon.
+    return ordered[bisect.bisect_left(ordered, f"{key}:") : bisect.bisect_left(ordered, f"{key};")]
