@@ -6,6 +6,7 @@ from funcyard_bindings.event_grid_protocol import MAX_DELIVERY_BYTES
 DECLARATION = Declaration(
     "Event Grid",
     triggers=("eventGridTrigger",),
+    outputs=("eventGrid",),
     webhook="eventgrid",
     webhook_max_bytes=MAX_DELIVERY_BYTES,
     monitored=False,

@@ -8,6 +8,7 @@ from funcyard_bindings.contract import (
     BindingContext,
     Extension,
     Invoker,
+    Output,
     Trigger,
     Webhook,
 )
@@ -22,6 +23,12 @@ class EventGridExtension(Extension):
 
     def trigger(self, function: str, binding: Binding) -> Trigger:
         return self._triggers.setdefault(function, EventGridTrigger(binding))
+
+    def output(self, binding: Binding) -> Output:
+        # Here, so that an app with only the trigger does not wait for azure-core's import.
+        from funcyard_bindings.eventgrid.output import EventGridOutput
+
+        return EventGridOutput(binding, self.context)
 
     def webhook(self, invokers: Sequence[Invoker]) -> Webhook:
         receivers: dict[str, Receiver] = {}

@@ -1,0 +1,139 @@
+"""Publishing to an Event Grid topic or domain, by key or by identity.
+
+Requests go through azure-core's pipeline, which is what Microsoft's azure-eventgrid client uses for
+keys, tokens and retries. That client itself is not used, since it parses and rewrites the events:
+long decimals are rounded, and text that is not ASCII takes up to three times the bytes.
+"""
+
+import asyncio
+from typing import Any
+
+import aiohttp
+import msgspec
+from azure.core.credentials import AzureKeyCredential
+from azure.core.exceptions import AzureError
+from azure.core.pipeline import AsyncPipeline, policies
+from azure.core.pipeline.transport import AioHttpTransport
+from azure.core.rest import HttpRequest
+from yarl import URL
+
+from funcyard_bindings import network
+from funcyard_bindings.contract import Binding, BindingContext
+from funcyard_bindings.credentials import app_credential
+from funcyard_bindings.options import connection_string, required, shared
+from funcyard_core.config import Settings, could_name_a_setting, missing_setting
+from funcyard_core.errors import AppConfigError, SourceUnavailable
+
+_SCOPE = "https://eventgrid.azure.net/.default"
+_API_VERSION = "2018-01-01"
+# With these the pauses are 0, 1, 2, 4 and 8 s, about as long as other outputs wait for a server.
+_RETRIES = 5
+BACKOFF_S = 0.5
+PUBLISH_S = 60  # for all the attempts at one request, whatever Retry-After asks for
+
+
+class _Session:
+    """The connections that all of an app's topics share. It is opened by the first request."""
+
+    def __init__(self) -> None:
+        self.http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=network.tls_context()),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,  # azure-core does that
+        )
+
+    async def aclose(self) -> None:
+        await self.http.close()
+
+
+class Topic:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        self._context = context
+        settings = context.settings
+        self._authenticate: Any
+        if connection := str(binding.get("connection", "")).strip():
+            if binding.get("topicendpointuri") or binding.get("topickeysetting"):
+                raise AppConfigError(
+                    "An eventGrid binding takes either connection, or topicEndpointUri and "
+                    "topicKeySetting. Remove one or the other."
+                )
+            self._setting = f"{connection}__topicEndpointUri"
+            self._url = _address(self._setting, _value(settings, "connection", self._setting))
+            if self._url.scheme != "https":
+                raise AppConfigError(
+                    f"The app setting {self._setting!r} must begin with https://, since the app's "
+                    "token is sent there."
+                )
+            ids = (settings.get(f"{connection}__{name}", "") for name in ("clientId", "tenantId"))
+            credential = app_credential(context, *ids)
+            self._authenticate = policies.AsyncBearerTokenCredentialPolicy(credential, _SCOPE)
+            self._remedy = "Give the app's identity the role EventGrid Data Sender on the topic."
+        else:
+            self._setting = required(binding, "topicEndpointUri")
+            self._url = _address(self._setting, _value(settings, "topicEndpointUri", self._setting))
+            key_setting = required(binding, "topicKeySetting")
+            key = AzureKeyCredential(_value(settings, "topicKeySetting", key_setting))
+            self._authenticate = policies.AzureKeyCredentialPolicy(key, "aeg-sas-key")
+            self._remedy = f"Check the key in the app setting {key_setting!r}."
+
+    async def publish(self, body: bytes, content_type: str) -> None:
+        transport = AioHttpTransport(
+            session=shared(self._context, _Session, _Session).http,
+            session_owner=False,
+            connection_timeout=network.CONNECT_S,
+            read_timeout=network.REPLY_S,
+        )
+        retry = policies.AsyncRetryPolicy(
+            retry_total=_RETRIES,
+            retry_connect=_RETRIES,
+            retry_read=_RETRIES,
+            retry_status=_RETRIES,
+            retry_backoff_factor=BACKOFF_S,
+        )
+        # With no redirect policy, the key goes to the topic's own address and nowhere else.
+        pipeline = AsyncPipeline[Any, Any](transport, [retry, self._authenticate])
+        headers = {"Content-Type": content_type}
+        request = HttpRequest("POST", str(self._url), headers=headers, content=body)
+        where = f"The Event Grid topic in the app setting {self._setting!r}"
+        try:
+            async with asyncio.timeout(PUBLISH_S):
+                # An event that is sent twice has one id, and subscribers must expect repeats.
+                reply = (await pipeline.run(request, retry_on_methods=["POST"])).http_response
+        except (AzureError, OSError, SourceUnavailable) as error:
+            raise SourceUnavailable(f"{where} cannot be used: {network.cause(error)}.") from None
+        if not 200 <= reply.status_code < 300:
+            why = self._remedy if reply.status_code in (401, 403) else _reason(reply.content)
+            raise SourceUnavailable(f"{where} answered {reply.status_code}. {why}".strip())
+
+
+def _value(settings: Settings, property: str, name: str) -> str:
+    if value := (connection_string(settings, name) or "").strip():
+        return value
+    if could_name_a_setting(name):
+        raise missing_setting(name)
+    raise AppConfigError(
+        f"`{property}` takes a setting's name, not its value. Put the value in an app setting, and "
+        "write that setting's name there, with no % signs."
+    )
+
+
+def _address(setting: str, text: str) -> URL:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise AppConfigError(
+            f"The app setting {setting!r} must be a topic's endpoint, such as "
+            "https://orders.westeurope-1.eventgrid.azure.net/api/events."
+        )
+    query = {"api-version": _API_VERSION, **url.query}
+    return (url.with_path("/api/events") if url.path == "/" else url).with_query(query)
+
+
+def _reason(body: bytes) -> str:
+    """Event Grid's own words, which name the property or the schema that it wants."""
+    try:
+        return str(msgspec.json.decode(body)["error"]["message"])[:500]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return ""
