@@ -3,6 +3,7 @@
 import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from urllib.parse import urlsplit
 
 import pytest
@@ -97,6 +98,7 @@ def hold(run, threads, gate, route=OPEN):
         ("/runtime/webhooks/eventgrid?functionName=leap", "master", 404),
         ("/runtime/webhooks/eventgrid?functionName=broken", "master", 500),
     ],
+    ids=count(),  # pytest puts the id in the environment, whose values a run hides from its logs
 )
 def test_who_may_call(run, route, key, status):
     headers = {"x-functions-key": key} if key else {}
@@ -154,7 +156,7 @@ def test_http_only_leaves_webhooks_on_and_the_status_gives_their_routes(run):
     assert functions["work"] == (ROUTE, "system", False)
     assert functions["off"] == functions["leap"] == (None, None, True)
     listed = run.wait_for_log("Functions:")["message"]
-    assert f"{run.url}{ROUTE} (system key eventgrid_extension)" in listed
+    assert f":{run.port}{ROUTE} (system key eventgrid_extension)" in listed
     assert ROUTE in funcyard("status", "app", env=user_environment(run.home)).stdout
 
 

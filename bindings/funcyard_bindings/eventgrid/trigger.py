@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from funcyard_bindings.contract import Binding, Event, Invoker, Trigger
 from funcyard_bindings.event_grid_protocol import GridEvent, parse_events
 from funcyard_bindings.payloads import is_binary
-from funcyard_core.values import Value
+from funcyard_core.values import Kind, Value, collection
 
 # For one delivery. Azure starts a call for every event at once, which can be thousands.
 MAX_CONCURRENT_CALLS = 100
@@ -15,8 +15,8 @@ MAX_CONCURRENT_CALLS = 100
 class EventGridTrigger(Trigger):
     def __init__(self, binding: Binding) -> None:
         self._many = str(binding.get("cardinality", "")).lower() == "many"
-        self._binary = is_binary(binding)
-        self._as_text = str(binding.get("datatype", "")).lower() == "string"
+        as_text = str(binding.get("datatype", "")).lower() == "string"
+        self._kind: Kind = "bytes" if is_binary(binding) else "string" if as_text else "json"
 
     async def deliver(self, invoker: Invoker, events: Sequence[GridEvent]) -> bool:
         """Run every event, even after one has failed. True if all of them succeeded."""
@@ -35,11 +35,15 @@ class EventGridTrigger(Trigger):
         await self.deliver(invoker, parse_events(text.encode()))
 
     def _single(self, event: GridEvent) -> Event:
-        value = Value(
-            "bytes" if self._binary else "string" if self._as_text else "json", event.text
-        )
-        return Event(value, {"data": event.fields.get("data")})
+        return Event(Value(self._kind, event.text), {"data": event.fields.get("data")})
 
     def _batch(self, events: Sequence[GridEvent]) -> Event:
-        value = Value("json", b"[%s]" % b",".join(event.text for event in events))
+        texts = [event.text for event in events]
+        if self._kind == "bytes":
+            value = collection("collection_bytes", texts)
+        elif self._kind == "string":
+            value = collection("collection_string", map(bytes.decode, texts))
+        else:
+            value = Value("json", b"[%s]" % b",".join(texts))
+        # Unlike other triggers' batches, this one's metadata keeps its name: no `dataArray`.
         return Event(value, {"data": [event.fields.get("data") for event in events]})

@@ -52,7 +52,8 @@ def test_microsofts_client_publishes_to_the_stand_in_and_understands_its_refusal
 
 @pytest.mark.parametrize("make", [grid_event, cloud_event])
 async def test_a_request_is_the_one_that_microsofts_client_sends(topic, publish, make):
-    events = [make({"n": 1}), make("text")]
+    time = {"time": "2027-01-01T00:00:00.123Z"}  # in the form that the client rewrites it to
+    events = [make({"n": 1}) | time, make("text") | time]
     with EventGridPublisherClient(topic.url, AzureKeyCredential(TOPIC_KEY)) as client:
         await asyncio.to_thread(client.send, events)
     await publish(events)

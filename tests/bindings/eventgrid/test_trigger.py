@@ -123,3 +123,11 @@ async def test_a_data_type_picks_the_kind_of_value(app, data_type, kind):
     function = Function(app, dataType=data_type)
     await function.send({})
     assert [(event.value.kind, event.value.data) for event in function.events] == [(kind, b"{}")]
+
+
+@pytest.mark.parametrize("data_type, item", [("string", '{"data":1}'), ("binary", b'{"data":1}')])
+async def test_a_batch_is_one_call(app, data_type, item):
+    function = Function(app, cardinality="Many", dataType=data_type)
+    assert (await function.send(b'[{"data":1},{"data":1}]')).status == 202
+    [event] = function.events
+    assert (event.value.items(), event.metadata) == ([item] * 2, {"data": [1, 1]})
