@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.stacks.projects import assert_events_arrive_as_written, rpc_worker
+from tests.stacks.projects import RPC_MESSAGES, assert_events_arrive_as_written, rpc_worker
 
 pytestmark = pytest.mark.toolchains
 
 PACKAGES = [
     "azure-functions-runtime==1.3.0",
+    "azure-functions-runtime-v1==1.2.0",  # for its generated protobuf classes
     "azurefunctions-extensions-bindings-blob",
     "azurefunctions-extensions-http-fastapi",
     "grpcio",
@@ -51,6 +52,26 @@ APP = """
         assert retry.retry_count, "first try"
         logging.info("tick %s of %s", retry.retry_count, retry.max_retry_count)
 """
+COMPARE_MESSAGES = """
+import runpy, sys
+from tests.protos import FunctionRpc_pb2
+from tests.protos.shared import NullableTypes_pb2
+
+theirs = vars(FunctionRpc_pb2) | vars(NullableTypes_pb2)
+count = 0
+
+def shape(field):
+    names = field.enum_type and {each.number: each.name for each in field.enum_type.values}
+    return field.number, field.type, field.is_repeated, bool(field.containing_oneof), names
+
+for name, ours in vars(runpy.run_path(sys.argv[1])["rpc"]).items():
+    for field in ours.DESCRIPTOR.fields:
+        if (name, field.name) != ("RpcLog", "level"):  # the host reads this enum as its number
+            other = theirs[name].DESCRIPTOR.fields_by_name[field.name]
+            assert shape(field) == shape(other), (field.full_name, shape(field), shape(other))
+            count += 1
+print(count)
+"""
 STREAMING_APP = """
     import asyncio
     import os
@@ -85,14 +106,28 @@ STREAMING_APP = """
 
 
 @pytest.fixture(scope="module")
-def settings(tmp_path_factory, storage):
-    folder = tmp_path_factory.mktemp("worker")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python")
     uv, python = Path(sys.executable).with_name("uv"), folder / "venv/bin/python"
     found = next(Path.home().glob(".pyenv/versions/3.13*/bin/python"), "python3.13")
     subprocess.run([uv, "venv", "-q", "-p", found, folder / "venv"], check=True)
     subprocess.run([uv, "pip", "install", "-q", "-p", python, *PACKAGES], check=True)
-    worker = rpc_worker(folder, "runtime_worker.py", python, workerIndexing="true")
+    return python
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory, storage, python):
+    worker = rpc_worker(
+        tmp_path_factory.mktemp("worker"), "runtime_worker.py", python, workerIndexing="true"
+    )
     return worker | {"AzureWebJobsStorage": storage.connection_string}
+
+
+def test_the_hosts_messages_agree_with_microsofts_generated_classes(python):
+    program = [python, "-I", "-c", COMPARE_MESSAGES, RPC_MESSAGES]
+    compared = subprocess.run(program, capture_output=True, text=True, check=False)
+    assert compared.returncode == 0, compared.stderr
+    assert int(compared.stdout) > 100
 
 
 def test_triggers_bindings_logs_and_retries(start_app, settings):

@@ -3,6 +3,7 @@
 Microsoft publishes no usable package of generated classes. Those of azure-functions-worker date
 from 2020: they lack worker indexing and SDK types, and protobuf 4 and later refuse to load them.
 azure-functions-runtime-v1 has current ones, but only in its `tests` folder, and for Python 3.13.
+A test compares this table with those, field by field.
 """
 
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ METHOD = "EventStream"
 
 # Each field is "number name type". A type T[] is a list, and T{} a map from strings. Fields after
 # "| name:" form a oneof of that name.
-MESSAGES = {
+_MESSAGES = {
     "StreamingMessage": """1 request_id string | content:
         2 rpc_log RpcLog, 4 invocation_request InvocationRequest,
         5 invocation_response InvocationResponse, 8 function_load_request FunctionLoadRequest,
@@ -125,7 +126,7 @@ def _add_field(
     return field
 
 
-def declare(messages: dict[str, str]) -> Any:
+def _declare(messages: dict[str, str]) -> Any:
     """A namespace of message classes."""
     file = descriptor_pb2.FileDescriptorProto(name="functionrpc", syntax="proto3")
     declared = {name: file.message_type.add(name=name) for name in messages}
@@ -153,4 +154,4 @@ def declare(messages: dict[str, str]) -> Any:
     return SimpleNamespace(**classes)
 
 
-rpc = declare(MESSAGES)
+rpc = _declare(_MESSAGES)

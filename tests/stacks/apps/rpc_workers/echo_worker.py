@@ -2,16 +2,17 @@
 
 import json
 import os
+import runpy
 import sys
 import threading
 from pathlib import Path
 
 import grpc
 from google.protobuf.json_format import MessageToDict
-from link import Link, declared
+from link import Link
 from scenario import work
 
-rpc = declared["rpc"]
+rpc = runpy.run_path(os.environ["RPC_MESSAGES"])["rpc"]
 link = Link(rpc)
 SUCCESS = {"status": "Success"}
 loads = {}

@@ -1,13 +1,10 @@
 """A worker's end of FunctionRpc. It may run where funcyard is not installed."""
 
 import argparse
-import os
 import queue
-import runpy
 
 import grpc
 
-declared = runpy.run_path(os.environ["RPC_MESSAGES"])
 parser = argparse.ArgumentParser(allow_abbrev=False)
 parser.add_argument("--functions-uri")
 parser.add_argument("--functions-worker-id")

@@ -7,16 +7,11 @@ import sys
 from types import SimpleNamespace
 
 import azure_functions_runtime as runtime
-from link import Link, declared
+from link import Link
 
-# The runtime also fills fields that the host never reads.
-messages = declared["MESSAGES"]
-messages["WorkerInitResponse"] += ", 4 worker_metadata WorkerMetadata"
-messages["RpcFunctionMetadata"] += ", 7 is_proxy bool, 14 managed_dependency_enabled bool"
-messages["RpcException"] += ", 3 source string"
-messages["WorkerMetadata"] = """1 runtime_name string, 2 runtime_version string,
-    3 worker_version string, 4 worker_bitness string, 5 custom_properties string{}"""
-rpc = declared["declare"](messages)
+# Microsoft's generated classes, which azure-functions-runtime-v1 installs under this name.
+from tests import protos as rpc
+
 link = Link(rpc)
 RESPONSES = {
     "worker_init_request": "worker_init_response",
