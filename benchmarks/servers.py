@@ -170,9 +170,15 @@ def _node_peer(function: str, port: int) -> list[object]:
     return ["node", "--require", APPS / "peers/loopback.js", program, *options]
 
 
+def bare_aiohttp() -> contextlib.AbstractContextManager[Server]:
+    return script("bare_aiohttp.py")
+
+
 @contextlib.contextmanager
-def bare_aiohttp() -> Iterator[Server]:
+def script(name: str, *, pin: bool = True) -> Iterator[Server]:
+    """A Python program in apps/peers that takes its port as its argument."""
     with _server() as server:
-        server.run(sys.executable, APPS / "peers/bare_aiohttp.py", server.port)
+        server.pin = pin
+        server.run(sys.executable, APPS / "peers" / name, server.port)
         server.wait_until_it_answers()
         yield server
