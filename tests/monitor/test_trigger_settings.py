@@ -1,0 +1,103 @@
+"""Which settings a monitor is given, and that they are all that the real sources look for."""
+
+import contextlib
+import time
+
+import pytest
+
+from funcyard_bindings import registry
+from funcyard_bindings.contract import BindingContext
+from funcyard_controller.trigger_settings import select
+from funcyard_core.config import Settings, lower_keys
+
+DEV = "UseDevelopmentStorage=true"
+OTHERS = {
+    "AzureWebJobsStorage": DEV,
+    "DATABASE_PASSWORD": "s3cret",
+    "orders": "1",
+    "Xylophone": "2",
+}
+QUEUE = {"type": "queueTrigger", "queueName": "orders", "connection": "X"}
+BLOB = {"type": "blobTrigger", "path": "box/{name}", "connection": "X"}
+RABBIT = {"type": "rabbitMQTrigger", "queueName": "orders"}
+HOST_STORAGE = {"AzureWebJobsStorage": DEV}
+
+CASES = {  # the trigger, the settings that it needs, and its sections of host.json
+    "a connection string": (QUEUE, {"X": DEV}, {"queues": {"batchSize": 4}}),
+    "Azure's prefix": (QUEUE, {"AzureWebJobsX": DEV}, {}),
+    "the prefix that makes the host's": (QUEUE | {"connection": "Storage"}, HOST_STORAGE, {}),
+    "ConnectionStrings": (QUEUE, {"ConnectionStrings__x": DEV}, {}),
+    "no connection": (QUEUE | {"connection": ""}, HOST_STORAGE, {}),
+    "an identity": (
+        QUEUE,
+        {"X__accountName": "shop", "x:clientId": "c", "AZURE_TENANT_ID": "t"},
+        {},
+    ),
+    "names between % signs": (
+        QUEUE | {"queueName": "%Stage%-%Queue%", "connection": "%Which%"},
+        {"STAGE": "test", "QUEUE": "jobs", "WHICH": "Y", "Y": DEV},
+        {},
+    ),
+    "a blob's receipts": (
+        BLOB,
+        HOST_STORAGE | {"X": DEV, "AzureFunctionsWebHost__hostid": "shop"},
+        {"blobs": {"maxDegreeOfParallelism": 2}},
+    ),
+    "a private authority": (
+        {"type": "redisListTrigger", "key": "orders", "connection": "X"},
+        {"X": "redis.example:6379", "X__caCertificate": "", "FUNCYARD_LEASE_SECONDS": "9"},
+        {},
+    ),
+    "a broker's setting": (RABBIT | {"connectionStringSetting": "X"}, {"X": "amqp://b"}, {}),
+    "a broker in parts": (
+        RABBIT | {"hostName": "b", "userNameSetting": "User", "passwordSetting": "%Password%"},
+        {"USER": "me", "PASSWORD": "mine"},
+        {},
+    ),
+    "a broker in host.json": (RABBIT, {}, {"rabbitMQ": {"connectionString": "amqp://b"}}),
+}
+
+
+class Recording(Settings):
+    def __init__(self, values):
+        super().__init__(values)
+        self.found = set()
+
+    def __getitem__(self, name):
+        value = super().__getitem__(name)
+        self.found.add(name)
+        return value
+
+
+@pytest.mark.parametrize("trigger, needed, sections", CASES.values(), ids=list(CASES))
+async def test_a_monitor_gets_what_its_source_needs_and_no_more(trigger, needed, sections):
+    trigger, sections = lower_keys(trigger), lower_keys(sections)
+    extensions = sections | {"sendgrid": {"apikey": "s3cret", "connection": "DATABASE_PASSWORD"}}
+    chosen = select([trigger], Settings(OTHERS | needed), extensions)
+    assert chosen == (dict(Settings(needed)), sections)
+
+    everything = Recording(OTHERS | needed)
+    opened = registry.Extensions(BindingContext("shop/orders", "", everything, extensions))
+    async with contextlib.aclosing(opened):
+        await opened.monitor("work", trigger).aclose()
+    assert all(name in Settings(needed) for name in everything.found)
+
+
+def test_a_connection_that_host_json_names_is_given():
+    extensions = {"durabletask": {"storageprovider": {"connectionname": "X"}, "hub": "%Hub%"}}
+    settings = Settings(OTHERS | {"X": DEV, "HUB": "h"})
+    assert select([{"type": "durableTaskTrigger"}], settings, extensions)[0] == {
+        "x": DEV,
+        "hub": "h",
+    }
+
+
+def test_the_largest_app_costs_the_leader_little():
+    settings = Settings({f"s{number}": "v" for number in range(50_000)} | {"a": "x" * 60_000})
+    triggers = [
+        {"type": "queueTrigger", "connection": f"c{number}", "leaseconnection": "%a%" * 600}
+        for number in range(200)
+    ]
+    began_s = time.process_time()
+    assert list(select(triggers, settings, {})[0]) == ["a"]
+    assert time.process_time() - began_s < 1
