@@ -50,11 +50,27 @@ def test_values_reach_the_operator_and_the_frontend(rendered):
     assert frontend["OTEL_EXPORTER_OTLP_ENDPOINT"] == config.otlp_endpoint != ""
 
 
+def test_monitors_have_their_defaults_even_when_an_upgrade_reuses_older_values(cluster):
+    def monitor(values):
+        values |= {"operator": {"nodeSelector": {"pool": "system"}}}
+        values |= {"instances": {"hostImage": "example.com/host:7"}}
+        objects = filter(None, yaml.safe_load_all(template(cluster, values).stdout))
+        deployments = (body for body in objects if body["kind"] == "Deployment")
+        return next(d["spec"] for d in deployments if d["metadata"]["name"] == "funcyard-monitor")
+
+    assert monitor({}) == monitor({"monitor": None})
+    pod = monitor({})["template"]["spec"]
+    assert pod["nodeSelector"] == {"pool": "system"}
+    assert pod["containers"][0]["image"] == "example.com/host:7"
+    own = monitor({"monitor": {"replicas": 0, "nodeSelector": {"pool": "edge"}}})
+    assert (own["replicas"], own["template"]["spec"]["nodeSelector"]) == (0, {"pool": "edge"})
+
+
 def test_the_api_server_accepts_the_optional_objects(cluster, rendered, tmp_path):
     built_in = [
         body for (kind, _), body in rendered.items() if kind in ("Ingress", "NetworkPolicy")
     ]
-    assert len(built_in) == 5
+    assert len(built_in) == 6
     (tmp_path / "objects.yaml").write_text(yaml.safe_dump_all(built_in))
     cluster.run("kubectl", "apply", "--dry-run=server", "-f", tmp_path / "objects.yaml")
 
