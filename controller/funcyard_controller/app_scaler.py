@@ -206,7 +206,9 @@ class AppScaler:
         """In a full plan, each try costs the healthy functions an instance for a while."""
         now_s, instances = self._context.now(), self.state.instances
         return bool(self._why_outdated) and all(
-            why == _RETRY and name in instances and now_s - instances[name].ready_s < RETRY_REST_S
+            why == _RETRY
+            and name in instances
+            and now_s - instances[name].life.ready_s < RETRY_REST_S
             for name, why in self._why_outdated.items()
         )
 
@@ -285,7 +287,7 @@ class AppScaler:
             # the controller has restarted.
             self._since_s = min(self._since_s, self.load.held_since_s)
             return Turn.WAITING if has_work else Turn.WAITING_TO_LOAD
-        ready_s = min(instance.ready_s for instance in live)
+        ready_s = min(instance.life.ready_s for instance in live)
         if ready_s < math.inf:
             return Turn.HOLDING if now_s - ready_s < TURN_S else Turn.OVER
         patience_s = TURN_S if all(instance.problem for instance in live) else START_TURN_S

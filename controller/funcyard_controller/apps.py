@@ -7,7 +7,7 @@ from collections.abc import Callable
 from funcyard_controller import pins
 from funcyard_controller.context import Context
 from funcyard_controller.drains import Drains
-from funcyard_controller.driver import FunctionApp
+from funcyard_controller.driver import FunctionApp, Problem
 from funcyard_controller.frontends import FrontEnds
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.keyring import Keyring
@@ -90,10 +90,9 @@ class AppState:
         self.keyring.close()
         self._unwatch()
 
-    def note_failure(self, instance: TrackedInstance) -> None:
-        problem, release = instance.failure, self.revisions.find(instance.record.revision)
-        assert problem is not None
-        if instance.welcomed and instance.phase != "failed":
+    def note_failure(self, instance: TrackedInstance, problem: Problem) -> None:
+        release = self.revisions.find(instance.record.revision)
+        if instance.has_served and instance.phase != "failed":
             # It did serve, so a new one is likely to as well.
             message = self.revisions.redact(f"Replacing {instance.name}. {problem.message}")
             self._context.driver.record_event(self.app, problem.reason, message, warning=True)
@@ -125,7 +124,7 @@ class AppState:
             self.recovery.update(serving, ready, self._context.now())
         if any(instance.function_errors for instance in arrivals):
             self.recovery.note_failure(self._context.now())
-        if ready and all(instance.assigned and instance in arrivals for instance in ready):
+        if ready and all(instance.life.assigned and instance in arrivals for instance in ready):
             self.timers.app_started()
         connected = [instance for instance in ready if instance.host is not None]
         self.timers.advance(self.instances, connected, self._context.wall())
@@ -146,20 +145,20 @@ class AppState:
         release = self.revisions.find(instance.record.revision)
         if not instance.ready or release is None:
             return False
-        if instance.info is not None:
-            instance.load_errors = release.learn(instance.info)
-        instance.info = None
+        instance.learn_functions(release.learn)
         if release is self.revisions.candidate:
             self.revisions.promote()
             self.loaded_s = self._context.now()
             release.backoff.clear()
-        if instance.welcomed:
+        if instance.has_served:
             return False
-        instance.welcomed = True
+        instance.note_served()
         release.backoff.clear()
-        if instance.assigned:
+        if instance.life.assigned:
             # A start from a placeholder says little about the next one, which may be cold.
-            self._start_s = max(instance.ready_s - instance.since_s, 0.9 * (self._start_s or 0))
+            self._start_s = max(
+                instance.life.ready_s - instance.life.since_s, 0.9 * (self._start_s or 0)
+            )
         return True
 
     def _watch(self) -> None:
@@ -235,7 +234,7 @@ class AppState:
                 if (release := self.revisions.find(instance.record.revision)) is None:
                     instance.leave()
                 elif not pins.must_wait_for_pin(instance, release, self.instances.values()):
-                    host.assign(self._assignment(instance, release, hostname, retrying))
+                    instance.assign(self._assignment(instance, release, hostname, retrying))
 
     def _assignment(
         self, instance: TrackedInstance, release: Release, hostname: str, retrying: bool
@@ -254,5 +253,5 @@ class AppState:
             hostname=hostname,
             must_load=[f.name for f in runnable if f.name not in self.recovery.unserved],
             must_recover=list(errors) if retrying and release is serving else [],
-            warmup=not instance.restarts and self.plan.tier != "Consumption",
+            warmup=not instance.life.restarts and self.plan.tier != "Consumption",
         )

@@ -31,7 +31,7 @@ class Context:
         self.cpu = cpu  # the CPU time that this thread has used
         self.running = asyncio.Event()
         self.settled_s = math.inf
-        self.deaf_s = -math.inf  # when the driver last failed to say who a caller is
+        self.identify_failed_s = -math.inf  # when the driver last failed to say who a caller is
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @property

@@ -182,5 +182,5 @@ class ControlServer:
             async with asyncio.timeout(IDENTIFY_S), self._identifying:
                 return await self._context.driver.identify(token)
         except Exception:
-            self._context.deaf_s = self._context.now()
+            self._context.identify_failed_s = self._context.now()
             raise

@@ -23,8 +23,8 @@ from funcyard_controller.context import Alarm, Context, log, next_review_s
 from funcyard_controller.control_server import Connection, ControlServer, Hello
 from funcyard_controller.driver import Caller, Driver, FunctionApp, Instance, Plan, Shape
 from funcyard_controller.frontends import FrontEnds
+from funcyard_controller.host_session import HostSession
 from funcyard_controller.hostnames import Hostnames
-from funcyard_controller.hosts import Host
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.marked_apps import MarkedApps
 from funcyard_controller.monitors import Monitors
@@ -217,7 +217,7 @@ class Controller(Collector):
     def _plan(self, key: str) -> PlanState:
         """The plan's books, marked for the next pass. They are kept while anything names it."""
         if key not in self._plans:
-            state = PlanState(self._context, key, self._track, self._instance_changed)
+            state = PlanState(self._context, key, self._track)
             alarm = Alarm(self._context, lambda: self._mark_plan(key))
             self._plans[key] = _PlanEntry(state, PlanReporter(self._context, state), alarm)
         self._mark_plan(key)
@@ -256,12 +256,11 @@ class Controller(Collector):
             self._by_app[app_id][instance.name] = instance
         if owner is not None:
             self._mark_app(owner.state.key)
-        if instance.failure is not None:
+        if (failure := instance.take_failure()) is not None:
             if owner is not None:
-                owner.state.note_failure(instance)
+                owner.state.note_failure(instance, failure)
             elif record.app is None:
-                plan.backoff.note(instance.failure, self._context.now())
-            instance.failure = None
+                plan.backoff.note(failure, self._context.now())
         if instance.gone:
             del self._instances[instance.key], plan.instances[instance.name]
             self._bury(instance.key)
@@ -280,7 +279,7 @@ class Controller(Collector):
         elif (instance := self._instances.get(caller.instance)) is None:
             raise ProtocolError("its instance is not known")
         else:
-            Host(self._context, instance, connection, hello, caller, self._app_of)
+            HostSession(self._context, instance, connection, hello, caller, self._app_of)
 
     def _app_of(self, instance: TrackedInstance) -> AppState | None:
         return owner.state if (owner := self._owner(instance)) else None

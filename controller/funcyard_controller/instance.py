@@ -1,32 +1,32 @@
-"""One instance, from the choice of its name until the driver says that it has gone."""
+"""One instance, from the choice of its name until the driver says that it has gone.
+
+lifecycle.py has the rules. This module turns reports, the driver's news and the controller's
+decisions into its events, and makes the driver calls that they lead to.
+"""
 
 import asyncio
-import functools
-import math
 import random
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from funcyard_controller import lifecycle
 from funcyard_controller.context import DRIVER_TIMEOUT_S, Context, backoff_s, describe, log
 from funcyard_controller.driver import Instance, Problem, Shape
+from funcyard_controller.host import WITHOUT_APP, Host
+from funcyard_controller.lifecycle import ABANDON_S, LEAVING, Event, State
 from funcyard_controller.snapshot import InstancePhase
 from funcyard_core.cpu_budget import CpuBudget
 from funcyard_core.reasons import Reason, RelayedReason
-from funcyard_core.wire.control import AppInfo, HostReport
+from funcyard_core.wire.control import AppInfo, Assign, HostReport
 
-if TYPE_CHECKING:
-    from funcyard_controller.hosts import Host
-
-RECONNECT_S = 15  # for a host that was connected; the kubelet may take 10 s to restart one
-FIND_S = 30  # for a host to find a new controller
-ABANDON_S = 60  # a leaving instance whose host stays away this long is not draining
-EXCUSED_S = 300
-DRAIN_S = 3600 + 120
-REPEAT_DELETE_S = 60
-MAX_RESTARTS_WHILE_LOADING = 2
+_PHASES: dict[State, InstancePhase] = {
+    State.STARTING: "starting",
+    State.PLACEHOLDER: "placeholder",
+    State.LOADING: "loading",
+    State.READY: "ready",
+}
 
 
 def new_name(stem: str) -> str:
@@ -35,70 +35,100 @@ def new_name(stem: str) -> str:
 
 
 class TrackedInstance:
-    """It counts against its plan for as long as it exists, whatever the driver has shown."""
+    """An instance that the controller tracks. Only its own methods write its fields.
+
+    It counts against its plan from when its name is chosen until the driver reports it gone.
+    """
 
     def __init__(
         self,
         context: Context,
-        instance: Instance,
+        record: Instance,
         changed: Callable[["TrackedInstance"], None],
         shape: Shape | None = None,
     ) -> None:
-        """With `shape`, it is yet to be made."""
-        self.key = f"{instance.namespace}/{instance.name}"
-        self.name = instance.name
-        self.record = instance
-        self.changed = functools.partial(changed, self)
-        self.inherited = shape is None
+        """Give `shape` for an instance that is to be created, and none for one that exists."""
+        self.key = f"{record.namespace}/{record.name}"
+        self.name = record.name
+        self.record = record  # the driver's view, with the controller's newer decisions on top
+        self.life = lifecycle.begin(
+            context.now(),
+            inherited=shape is None,
+            has_app=record.app is not None,
+            start_within_s=(
+                context.options.start_timeout_s - max(0, context.wall() - record.created_s)
+            ),
+            load_timeout_s=context.options.load_timeout_s,
+        )
+        self.observed = shape is None  # the driver has listed it
         self.host: Host | None = None
         self.report: HostReport | None = None  # the last one, on any connection
-        self.info: AppInfo | None = None
         self.load_errors: dict[str, str] = {}  # by function that its revision has and it lacks
         self.package_seen: str | None = None  # the version of its package, once that is checked
+        self.has_served = False  # a pass has seen it ready
         self.cpu_budget = CpuBudget()  # for reading its host's messages, on any connection
-        self.since_s = context.now()  # when it was made, found or given to its app
-        self.ready_s = math.inf  # when it was first ready
-        self.assigned = False  # by this controller
-        self.restarts = 0  # of its host, after it was given its app
-        self.leaving = False
-        self.gone = False
-        self.welcomed = False  # its app has taken note that it is ready
-        self.failure: Problem | None = None  # why it was given up, until its owner has taken note
         self._context = context
-        self._unmade = shape
-        self._doubt: Problem | None = None  # an attempt to make it may have worked
-        self._recorded = instance.app is not None
+        self._changed = changed
+        self._shape = shape
+        self._info: AppInfo | None = None
+        self._failure: Problem | None = None
+        self._create_error: Problem | None = None  # of an attempt that may yet have worked
         self._task: asyncio.Task[None] | None = None
-        age_s = max(0, context.wall() - instance.created_s)
-        self._connect_by_s = self.since_s + max(FIND_S, context.options.start_timeout_s - age_s)
-        self._load_by_s = self._left_s = self._forced_s = self._delete_s = math.inf
-        self._heard_s = self.since_s
-        self._heard_from: Host | None = None
-        self.observe(instance)
-        self.observed: bool = self.inherited  # the driver has shown it
+        if record.leaving:
+            self._advance(Event.EVICTED)
 
     @property
     def ready(self) -> bool:
-        """One whose host has just lost the controller still serves."""
-        return self.report is not None and self.report.phase == "ready" and not self.leaving
+        """This stays true when its host loses the controller, since the host still serves."""
+        return self.life.state is State.READY
 
     @property
     def unheard(self) -> bool:
-        """It was there before this controller, and may be doing anything."""
-        return self.inherited and self.report is None
+        return self.life.state is State.FOUND
+
+    @property
+    def leaving(self) -> bool:
+        return self.life.state in LEAVING
+
+    @property
+    def gone(self) -> bool:
+        return self.life.state is State.GONE
+
+    @property
+    def stopped(self) -> bool:
+        """Whether its code has stopped running. A minute after a kill, that is assumed."""
+        long_killed = self._context.now() > self.life.killed_s + ABANDON_S
+        return self.gone or self.record.ended or long_killed
+
+    @property
+    def phase(self) -> InstancePhase:
+        """Its state in the words that users see."""
+        if self.report is not None and self.report.phase == "failed":
+            return "failed"
+        if self.leaving:
+            return "draining"
+        if self.report is None:
+            return "starting"
+        return _PHASES[self.life.state] if self.life.connected else "unreachable"
+
+    @property
+    def problem(self) -> Problem | None:
+        """What keeps it from running, as far as the driver knows."""
+        return self._create_error or self.record.problem
 
     @property
     def takes_work(self) -> bool:
-        """One that was told to leave does, until the signal reaches its host."""
+        """A leaving instance still takes work until SIGTERM reaches its host."""
         return self.host is not None and self.report is not None and self.report.phase == "ready"
 
     @property
     def paused(self) -> bool:
-        """The admin API has stopped its listeners."""
+        """Whether the admin API has stopped its listeners."""
         return self.report is not None and self.report.drain is not None
 
     @property
     def function_errors(self) -> dict[str, str]:
+        """By function that it cannot run, whether from the start or since a worker restarted."""
         later = self.report.reload_errors if self.report else {}
         return self.load_errors | later if later else self.load_errors
 
@@ -118,206 +148,203 @@ class TrackedInstance:
     def http_calls(self) -> int:
         return self.report.http_calls if self.report else 0
 
-    @property
-    def problem(self) -> Problem | None:
-        return self._doubt or self.record.problem
-
-    @property
-    def stopped(self) -> bool:
-        """No code runs on it any more, as far as anyone will ever know."""
-        return self.gone or self.record.ended or self._context.now() > self._forced_s + ABANDON_S
-
-    @property
-    def phase(self) -> InstancePhase:
-        if self.report is not None and self.report.phase == "failed":
-            return "failed"
-        if self.leaving:
-            return "draining"
-        if self.report is None:
-            return "starting"
-        if self.host is None:
-            return "unreachable"
-        waiting = self.report.phase == "placeholder" and self.record.app is not None
-        return "loading" if waiting else self.report.phase
-
-    @property
-    def leaving_for_s(self) -> float:
-        return self._context.now() - self._left_s
+    # News from the driver
 
     def observe(self, seen: Instance) -> None:
-        # The driver's view may be older than what we did.
-        mine, self.observed = self.record, True
-        if mine.app is not None:
-            self._recorded |= seen.app == mine.app
-            seen = replace(seen, app=mine.app, app_uid=mine.app_uid, revision=mine.revision)
-        else:
-            self._recorded = seen.app is not None
-        self.record = replace(seen, ended=seen.ended or mine.ended)
-        if seen.leaving and not self.leaving:
-            self.leaving, self._left_s = True, self._context.now()
-            self._delete_s = self._left_s + REPEAT_DELETE_S
+        known, self.observed = self.record, True
+        if known.app is None and seen.app is not None:
+            self._advance(Event.ADOPTED)  # by an earlier controller, whose write has only now shown
+        if seen.app is not None and known.app in (None, seen.app):
+            self._advance(Event.APP_RECORDED)
+        if known.app is not None:
+            # The driver's view may be older than the adoption.
+            seen = replace(seen, app=known.app, app_uid=known.app_uid, revision=known.revision)
+        self.record = replace(seen, ended=True) if known.ended else seen
+        if seen.leaving:
+            self._advance(Event.EVICTED)
 
     def removed(self) -> None:
-        if self._unmade is None:
-            self.fail(Problem(Reason.INSTANCE_ENDED, "The instance ended unasked."), drain=False)
-            self.gone = True
-        else:
-            # An attempt that is still under way could bring it back, uncounted.
-            self.leave(drain=False)
+        ended = Problem(Reason.INSTANCE_ENDED, "The instance ended unasked.")
+        self._end(Event.REMOVED, ended if self.life.created else None)
 
-    def adopt(self, app: str, app_uid: str, revision: str) -> None:
-        self.record = replace(self.record, app=app, app_uid=app_uid, revision=revision)
-        self.since_s = self._context.now()
+    # News from its host
 
-    def note_assigned(self) -> None:
-        self.assigned = True
-        self._load_by_s = self._context.now() + self._context.options.load_timeout_s
+    def connect(self, host: Host, report: HostReport) -> None:
+        """Take a connection's first report. From now on `host` speaks for this instance."""
+        if self.host is not None:
+            self.host.hang_up("the host has connected again")
+        self.host = host
+        had_app = report.revision or (self.report and self.report.phase not in WITHOUT_APP)
+        if had_app and report.phase in WITHOUT_APP:
+            self._advance(Event.HOST_RESTARTED)
+        self._take_report(report)
 
     def hear(self, report: HostReport) -> None:
-        before, self.report = self.report, report
+        """Take a later report."""
+        before = self.report
         if (
-            self._heard_from is self.host
-            and before is not None
+            before is not None
             and before.http_calls
             and report == msgspec.structs.replace(before, http_calls=report.http_calls)
         ):
-            return  # a busy app is reviewed each second anyway, and has many hosts to report
-        self._heard_from = self.host
-        if report.phase == "ready":
-            self.ready_s = min(self.ready_s, self._context.now())
-            self._load_by_s = math.inf  # a host that restarts has as long again
-        elif self.record.app is not None and self._load_by_s == math.inf:
-            self._load_by_s = self._context.now() + self._context.options.load_timeout_s
-        self.changed()
+            # A new count of requests is not worth a pass: a busy app gets one each second anyway.
+            self.report = report
+        else:
+            self._take_report(report)
 
     def disconnected(self) -> None:
-        self.host, self._heard_s = None, self._context.now()
-        self._connect_by_s = self._heard_s + RECONNECT_S
-        self.changed()
+        self.host = None
+        self._advance(Event.DISCONNECTED)
+        self._changed(self)
 
-    def leave(self, *, drain: bool = True) -> None:
-        now_s = self._context.now()
-        if not self.leaving:
-            self.leaving, self._left_s, self._delete_s = True, now_s, now_s
-            self.changed()
-        # An instance that was never given an app has nothing to finish.
-        if not (drain and (self.assigned or self.inherited)) and self._forced_s == math.inf:
-            self._forced_s = self._delete_s = now_s
+    def _take_report(self, report: HostReport) -> None:
+        self.report, self._info = report, report.info or self._info
+        self._advance(Event(f"host_{report.phase}"))
+        self._changed(self)
 
-    def fail(self, problem: Problem, *, drain: bool = True) -> None:
-        if not self.leaving:
-            fields = {"instance": self.name, "app": self.record.app or ""}
-            log.warning("Giving up on %s: %s", self.key, problem.message, extra={"fields": fields})
-            self.failure = problem
-        self.leave(drain=drain)
+    # The controller's decisions
+
+    def adopt(self, app: str, app_uid: str, revision: str) -> None:
+        """Make this placeholder an app's."""
+        self.record = replace(self.record, app=app, app_uid=app_uid, revision=revision)
+        self._advance(Event.ADOPTED)
+        self._changed(self)
+
+    def assign(self, assign: Assign) -> None:
+        """Send the app to its host, which must be connected."""
+        assert self.host is not None
+        self._advance(Event.ASSIGNED)
+        self.host.assign(assign)
+
+    def leave(self) -> None:
+        self._end(Event.DRAIN)
+
+    def fail(self, problem: Problem, *, drain: bool) -> None:
+        self._end(Event.DRAIN if drain else Event.KILL, problem)
 
     def check(self) -> None:
-        """Give up on it if it has failed or is overdue."""
-        now_s, report = self._context.now(), self.report
-        # A host is not to blame for its absence while nobody can be let in.
-        excused = now_s - self._context.deaf_s < RECONNECT_S and now_s - self._heard_s < EXCUSED_S
-        absent = self.host is None and not excused
+        """Give the instance up if it has failed or missed a deadline."""
+        report, context = self.report, self._context
         if self.record.ended:
             ended = Problem(Reason.INSTANCE_ENDED, "The instance ended unasked. See its logs.")
-            self.fail(self.problem or ended, drain=False)
-        elif self.leaving:
-            silent_s = now_s - max(self._left_s, self._heard_s) if absent else 0
-            if silent_s > ABANDON_S or now_s - self._left_s > DRAIN_S:
-                self.leave(drain=False)
-        elif absent and now_s > self._connect_by_s:
-            self.fail(self.problem or self._silence())
-        elif report is not None:
-            self._check_report(report, now_s)
+            self._end(Event.KILL, self.problem or ended)
+        elif event := lifecycle.due_event(self.life, context.now(), context.identify_failed_s):
+            self._end(event, self._explain(event))
+        elif report and report.revision not in ("", self.record.revision) and not self.leaving:
+            # An earlier controller gave it an app, and stopped before the driver had recorded that.
+            # The host's word alone is not enough to hand it that app's secrets.
+            self.leave()
 
-    def _check_report(self, report: HostReport, now_s: float) -> None:
-        if report.phase == "failed":
-            self.fail(Problem(RelayedReason(report.reason), report.error), drain=False)
-        elif report.phase == "draining":
-            self.leave()
-        elif report.revision and report.revision != self.record.revision:
-            # An earlier controller stopped before it could record this. Only the host says whose
-            # it is, and that is not enough to hand it an app's secrets.
-            self.leave()
-        elif report.phase != "ready" and now_s > self._load_by_s:
-            limit_s = self._context.options.load_timeout_s
-            self.fail(
-                Problem(
+    def learn_functions(self, learn: Callable[[AppInfo], dict[str, str]]) -> None:
+        """Pass on its host's description of the app, once. `learn` returns the load errors."""
+        if self._info is not None:
+            self.load_errors, self._info = learn(self._info), None
+
+    def note_served(self) -> None:
+        self.has_served = True
+
+    def note_package(self, version: str) -> None:
+        self.package_seen = version
+
+    def take_failure(self) -> Problem | None:
+        """Why the instance was given up. It is returned once, so that it is counted once."""
+        failure, self._failure = self._failure, None
+        return failure
+
+    def _advance(self, event: Event) -> None:
+        self.life = lifecycle.advance(self.life, event, self._context.now())
+
+    def _end(self, event: Event, problem: Problem | None = None) -> None:
+        """Apply an event that makes it leave. One that was leaving already has not failed."""
+        was_leaving = self.leaving
+        self._advance(event)
+        if was_leaving:
+            return
+        if problem is not None:
+            fields = {"instance": self.name, "app": self.record.app or ""}
+            log.warning("Giving up on %s: %s", self.key, problem.message, extra={"fields": fields})
+            self._failure = problem
+        self._changed(self)
+
+    def _explain(self, event: Event) -> Problem | None:
+        match event, self.report:
+            case Event.HOST_OVERDUE, None:
+                advice = "See its logs, and check that it can reach the controller."
+                message = f"The instance's host never connected. {advice}"
+                return self.problem or Problem(Reason.HOST_NOT_CONNECTED, message)
+            case Event.HOST_OVERDUE, _:
+                advice = "It has crashed, frozen or lost the network; see its logs."
+                message = f"The instance's host fell silent. {advice}"
+                return self.problem or Problem(Reason.HOST_LOST, message)
+            case Event.LOAD_FAILED, HostReport(reason=reason, error=error):
+                return Problem(RelayedReason(reason), error)
+            case Event.LOAD_OVERDUE, _:
+                return Problem(
                     Reason.LOAD_TIMEOUT,
-                    f"The app did not load within {limit_s:g} s. Look for a call that blocks "
-                    "while its modules are imported, or in its warmup function.",
-                ),
-                drain=False,
-            )
-        elif self.restarts > MAX_RESTARTS_WHILE_LOADING and self.ready_s == math.inf:
-            crashed = "The host keeps restarting while the app loads. See its logs and memory use."
-            self.fail(Problem(Reason.HOST_CRASHING, crashed), drain=False)
+                    f"The app did not load within {self.life.load_timeout_s:g} s. Look for a call "
+                    "that blocks while its modules are imported, or in its warmup function.",
+                )
+            case Event.CRASH_LOOPING, _:
+                return Problem(
+                    Reason.HOST_CRASHING,
+                    "The host keeps restarting while the app loads. See its logs and memory use.",
+                )
+        return None
 
-    def _silence(self) -> Problem:
-        if self.report is None:
-            advice = "See its logs, and check that it can reach the controller."
-            return Problem(
-                Reason.HOST_NOT_CONNECTED, f"The instance's host never connected. {advice}"
-            )
-        advice = "It has crashed, frozen or lost the network; see its logs."
-        return Problem(Reason.HOST_LOST, f"The instance's host fell silent. {advice}")
+    # Calls to the driver
 
     def sync(self) -> None:
         """Have the driver catch up with what was decided, one call at a time."""
-        if self._behind and (self._task is None or self._task.done()):
+        due = lifecycle.due_call(self.life, self._context.now())
+        if due and (self._task is None or self._task.done()):
             self._task = self._context.spawn(self._catch_up())
 
-    @property
-    def _behind(self) -> bool:
-        if self.gone or self._unmade is not None:
-            return not self.gone
-        if self.leaving:
-            return self._context.now() >= self._delete_s
-        return self.record.app is not None and not self._recorded
-
     async def _catch_up(self) -> None:
+        calls = {"create": self._create, "adopt": self._record_app, "delete": self._delete}
         failures = 0
-        while self._behind:
+        while due := lifecycle.due_call(self.life, self._context.now()):
             try:
                 async with asyncio.timeout(DRIVER_TIMEOUT_S):
-                    await self._step()
+                    await calls[due]()
                 failures = 0
             except Exception as error:
                 failures += 1
                 log.warning("Will try %s again after %s", self.key, describe(error))
                 await asyncio.sleep(backoff_s(failures, 0.25, 15))
 
-    async def _step(self) -> None:
-        driver = self._context.driver
-        if self._unmade is not None:
-            await self._create(self._unmade)
-        elif self.leaving:
-            forced_s = self._forced_s
-            await driver.delete_instance(self.record, drain=forced_s == math.inf)
-            if forced_s == self._forced_s:
-                # Asking again mends a lost `remove_instance`.
-                self._delete_s = self._context.now() + REPEAT_DELETE_S
-        else:
-            try:
-                await driver.adopt_instance(self.record)
-                self._recorded = True
-            except Problem as problem:
-                log.warning("Could not keep the placeholder %s: %s", self.key, problem.message)
-                self.leave()
-
-    async def _create(self, shape: Shape) -> None:
-        instance, doubted = self.record, self._doubt is not None
+    async def _create(self) -> None:
+        assert self._shape is not None
+        record, may_exist, refusal = self.record, self._create_error is not None, None
         try:
-            # An attempt that lost its answer worked. Another could make a second of this name.
+            # If the driver has listed it, an attempt whose answer was lost did work. Another
+            # attempt could make it a second time, after it was deleted.
             if not self.observed:
-                await self._context.driver.create_instance(instance, shape)
-                self._recorded |= instance.app is not None
+                await self._context.driver.create_instance(record, self._shape)
+                if record.app is not None:
+                    self._advance(Event.APP_RECORDED)
         except Problem as problem:
-            self.fail(problem, drain=False)
-            self.gone = not doubted
+            refusal = problem
         except BaseException as error:
             message = f"The instance could not be created ({type(error).__name__}); trying again."
-            self._doubt = Problem(Reason.CREATE_FAILED, message)
-            self.changed()
+            self._create_error = Problem(Reason.CREATE_FAILED, message)
+            self._changed(self)
             raise
-        self._unmade = self._doubt = None
-        self.changed()
+        self._create_error = None
+        self._advance(Event.CREATED)
+        if refusal is not None:
+            self._end(Event.KILL if may_exist else Event.REMOVED, refusal)
+        self._changed(self)
+
+    async def _record_app(self) -> None:
+        try:
+            await self._context.driver.adopt_instance(self.record)
+            self._advance(Event.APP_RECORDED)
+        except Problem as problem:
+            log.warning("Could not keep the placeholder %s: %s", self.key, problem.message)
+            self.leave()
+
+    async def _delete(self) -> None:
+        state = self.life.state
+        await self._context.driver.delete_instance(self.record, drain=state is State.DRAINING)
+        if self.life.state is state:  # otherwise it was killed meanwhile, which needs its own call
+            self._advance(Event.DELETE_SENT)

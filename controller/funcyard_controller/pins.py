@@ -32,9 +32,9 @@ def check_package(instance: TrackedInstance, release: Release) -> None:
         return
     # An older instance says nothing about what a new one would get. And one that names its image
     # by digest has yet to pull it.
-    is_news = not instance.inherited and instance.package_seen is None
+    is_news = not instance.life.inherited and instance.package_seen is None
     if not (_is_image_digest(pin) and found == pin and instance.report is None):
-        instance.package_seen = found
+        instance.note_package(found)
         if not pin:
             release.revision = release.revision.model_copy(update={"pin": found})
         elif found == pin:

@@ -26,7 +26,6 @@ class PlanState:
         context: Context,
         key: str,
         track: Callable[[Instance, Shape], TrackedInstance],
-        adopted: Callable[[TrackedInstance], None],
     ) -> None:
         self.key = key
         self.namespace, self.name = key.split("/")
@@ -38,7 +37,6 @@ class PlanState:
         self.short = False  # of placeholders
         self._context = context
         self._track = track
-        self._adopted = adopted
         # A sleeping app is in neither of these, so it costs a pass nothing.
         self._claims: dict[str, Claim] = {}
         self._waiting: set[str] = set()
@@ -120,7 +118,8 @@ class PlanState:
         starved = any(c.turn is not None and not c.have for c in self._claims.values())
         for instance in self.instances.values():
             if instance.leaving:
-                capacity -= starved and instance.leaving_for_s > SLOW_DRAIN_S
+                if starved and self._context.now() - instance.life.left_s > SLOW_DRAIN_S:
+                    capacity -= 1
             elif instance.record.app is not None:
                 # An app that moves to another plan keeps its instances until it has new ones.
                 capacity -= f"{self.namespace}/{instance.record.app}" not in self.apps
@@ -159,7 +158,6 @@ class PlanState:
         if suitable and not release.shape.image:
             instance = min(suitable, key=lambda m: (m.phase != "placeholder", m.record.created_s))
             instance.adopt(app.name, app.uid, release.id)
-            self._adopted(instance)
         elif self._room():
             self._create(release.shape, release.fingerprint, app, release.revision)
         else:
@@ -214,7 +212,9 @@ class PlanState:
                 self.backoff.clear()
             return
         waking = any(
-            m.ready_s == math.inf and now_s - m.since_s < WAKE_S for m in assigned if not m.leaving
+            m.life.ready_s == math.inf and now_s - m.life.since_s < WAKE_S
+            for m in assigned
+            if not m.leaving
         )
         if waking and not pending and len(self.instances) <= (spec.maximum_burst if spec else 0):
             return
@@ -242,5 +242,5 @@ class PlanState:
 def _is_free(instance: TrackedInstance) -> bool:
     # One that an earlier controller made may have an app that was never recorded.
     if instance.report is None:
-        return not instance.inherited and instance.problem is None
+        return not instance.life.inherited and instance.problem is None
     return instance.host is not None and not instance.report.revision

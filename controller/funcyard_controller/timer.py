@@ -9,15 +9,13 @@ finished. As on Azure, it then runs again as past due if the timer is monitored.
 
 import math
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from funcyard_controller.host import Host
 from funcyard_controller.instance import TrackedInstance
 from funcyard_core.resources import TimerStatus
 from funcyard_core.schedule import Interval, Schedule
 from funcyard_core.wire.control import Tick
-
-if TYPE_CHECKING:
-    from funcyard_controller.hosts import Host
 
 PAST_DUE_S = 5
 MAX_ATTEMPTS = 5  # the tick itself may be what kills its hosts
@@ -93,7 +91,7 @@ class Timer:
                 self._close(wall_s)
         elif taken and not taken.running:
             self._close(wall_s)
-        elif instance is None or instance.stopped or instance.restarts != self._restarts:
+        elif instance is None or instance.stopped or instance.life.restarts != self._restarts:
             if never_sent:
                 self.unplaced = True
             else:
@@ -126,7 +124,7 @@ class Timer:
 
     def _record(self, last_s: float, instance: TrackedInstance | None, digest: str) -> None:
         self._last_s, self._sent_to, self.unplaced = last_s, None, False
-        self._restarts = instance.restarts if instance else 0
+        self._restarts = instance.life.restarts if instance else 0
         self.status = TimerStatus(
             function=self.function,
             schedule=digest,
@@ -150,7 +148,7 @@ class Timer:
         self._record(round(tick_s, 3), instance, schedule.digest)
         self.due_s = schedule.next_after(self._last_s)
 
-    def _deliver(self, instance: TrackedInstance, host: "Host", saved: bool, wall_s: float) -> None:
+    def _deliver(self, instance: TrackedInstance, host: Host, saved: bool, wall_s: float) -> None:
         if self._schedule is None:
             self._close(wall_s)
             return

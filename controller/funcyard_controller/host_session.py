@@ -1,9 +1,7 @@
-"""One connection to one instance's host, which speaks for that instance and no other."""
+"""What one host says to the controller: its reports, and the admin API's questions."""
 
-import asyncio
 import ipaddress
-import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +10,7 @@ from funcyard_controller.apps import AppState
 from funcyard_controller.context import Context, describe, log
 from funcyard_controller.control_server import Connection
 from funcyard_controller.driver import Caller, Problem
+from funcyard_controller.host import Host
 from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.reports import bounded_inspection, bounded_report
 from funcyard_core.addresses import check_address
@@ -20,28 +19,25 @@ from funcyard_core.wire.channel import ProtocolError
 from funcyard_core.wire.control import (
     AskDrain,
     AskTimer,
-    Assign,
     ChangeKey,
     DrainAnswer,
     DrainStatus,
     Endpoint,
     HostHello,
     HostReport,
-    Inspect,
     Inspection,
     KeyChanged,
     Question,
-    Released,
-    SetKeys,
     TimerAnswer,
 )
 
-INSPECT_S = 2
 MAX_KEY_CHANGES = 32
 MAX_SECRET = 256
 
 
-class Host:
+class HostSession:
+    """One connection from a host, which speaks for its own instance and no other."""
+
     def __init__(
         self,
         context: Context,
@@ -59,98 +55,55 @@ class Host:
         secrets = hello.frontend_secret, hello.host_secret
         if not 0 < hello.port < 65536 or max(map(len, secrets)) > MAX_SECRET:
             raise ProtocolError("its hello is out of bounds")
-        self.endpoint = Endpoint(
+        endpoint = Endpoint(
             name=instance.name,
             address=address,
             port=hello.port,
             frontend_secret=hello.frontend_secret,
             host_secret=hello.host_secret,
         )
-        self.tell = connection.tell
-        self.hang_up = connection.abort
+        self._host = Host(connection, endpoint)
         self._context = context
         self._instance = instance
         self._app_of = app_of
-        self._reported = self._assigned = self._released = self._described = False
-        self._keys: Mapping[str, str] | None = None
-        self._key_changes = 0
-        self._ids = itertools.count()
-        self._inspections: dict[int, asyncio.Future[Inspection]] = {}
+        self._reported = self._described = False
+        self._key_changes = 0  # under way
         connection.closed.add_done_callback(self._closed)
         connection.admit(self._receive, instance.cpu_budget)
 
-    @property
-    def awaits_app(self) -> bool:
-        report = self._instance.report
-        return report is not None and report.phase in _EMPTY and not self._assigned
-
-    def assign(self, assign: Assign) -> None:
-        self._assigned, self._keys = True, assign.keys
-        self._instance.note_assigned()
-        self.tell(assign)
-
-    def set_keys(self, keys: dict[str, str]) -> None:
-        if keys is not self._keys and not self.awaits_app:
-            self._keys = keys
-            self.tell(SetKeys(keys=keys))
-
-    def release(self) -> None:
-        """Let it exit, if it drains."""
-        report = self._instance.report
-        if report is not None and report.phase == "draining" and not self._released:
-            self._released = True
-            self.tell(Released())
-
-    async def inspect(self) -> Inspection | None:
-        number = next(self._ids)
-        answer: asyncio.Future[Inspection] = self._context.loop.create_future()
-        self._inspections[number] = answer
-        self.tell(Inspect(id=number))
-        try:
-            async with asyncio.timeout(INSPECT_S):
-                return await answer
-        except TimeoutError:
-            return None
-        finally:
-            del self._inspections[number]
-
     def _receive(self, message: Any, _: bytes) -> None:
         if isinstance(message, HostReport):
-            # Once only, since each new description is stored and restarts the app's watches.
+            # The app's description is taken once, since a new one is stored and restarts polling.
             self._report(
                 bounded_report(replace(message, info=None) if self._described else message)
             )
         elif isinstance(message, Inspection):
-            if (answer := self._inspections.get(message.id)) and not answer.done():
-                answer.set_result(bounded_inspection(message))
+            self._host.note_inspection(bounded_inspection(message))
         elif not isinstance(message, Question) or not self._reported:
             raise ProtocolError(f"a host may not send {type(message).__name__} now")
         elif isinstance(message, AskTimer):
-            self.tell(TimerAnswer(id=message.id, schedule_status=self._schedule_status(message)))
+            self._host.tell(
+                TimerAnswer(id=message.id, schedule_status=self._schedule_status(message))
+            )
         elif isinstance(message, AskDrain):
-            self.tell(DrainAnswer(id=message.id, status=self._drain_status(message)))
+            self._host.tell(DrainAnswer(id=message.id, status=self._drain_status(message)))
         elif self._key_changes >= MAX_KEY_CHANGES:
-            self.tell(KeyChanged(id=message.id, error="Too many key changes at once. Try again."))
+            self._host.tell(
+                KeyChanged(id=message.id, error="Too many key changes at once. Try again.")
+            )
         else:
             self._key_changes += 1
-            self._context.spawn(self._answer(message))
+            self._context.spawn(self._change_key(message))
 
     def _report(self, report: HostReport) -> None:
-        instance = self._instance
-        if not self._reported:
-            # Only now is it the instance's host, so that the instance's report is always its own.
+        self._described |= report.info is not None
+        self._host.note_phase(report.phase)
+        if self._reported:
+            self._instance.hear(report)
+        else:
+            # The instance takes the host only now, so its report is always from its current host.
             self._reported = True
-            if instance.host is not None:
-                instance.host.hang_up("the host has connected again")
-            instance.host = self
-            had_app = report.revision or (instance.report and instance.report.phase not in _EMPTY)
-            if report.phase in _EMPTY and had_app:
-                instance.restarts += 1
-        if report.phase == "draining":
-            instance.leave()
-        if report.info is not None:
-            self._described, instance.info = True, report.info
-        instance.hear(report)
+            self._instance.connect(self._host, report)
 
     def _schedule_status(self, question: AskTimer) -> dict[str, str] | None:
         app = self._app_of(self._instance)
@@ -164,7 +117,7 @@ class Host:
             app.drains.resume(self._context.now())
         return app.drains.status(self._context.now())
 
-    async def _answer(self, change: ChangeKey) -> None:
+    async def _change_key(self, change: ChangeKey) -> None:
         error = ""
         try:
             if (app := self._app_of(self._instance)) is None:
@@ -177,11 +130,8 @@ class Host:
             error = "The key could not be stored. Try again."
         finally:
             self._key_changes -= 1
-        self.tell(KeyChanged(id=change.id, error=error))
+        self._host.tell(KeyChanged(id=change.id, error=error))
 
     def _closed(self, _: object) -> None:
-        if self._instance.host is self:
+        if self._instance.host is self._host:
             self._instance.disconnected()
-
-
-_EMPTY = ("starting", "placeholder")

@@ -1,0 +1,73 @@
+"""What the controller tells one host. What the host says comes in through host_session.py."""
+
+import asyncio
+import itertools
+from collections.abc import Mapping
+
+from funcyard_controller.control_server import Connection
+from funcyard_core.wire.control import (
+    Assign,
+    Endpoint,
+    Inspect,
+    Inspection,
+    Phase,
+    Released,
+    SetKeys,
+)
+
+INSPECT_S = 2
+WITHOUT_APP: tuple[Phase, ...] = ("starting", "placeholder")
+
+
+class Host:
+    """A host on one connection. It remembers what was sent, so that nothing is sent twice."""
+
+    def __init__(self, connection: Connection, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.tell = connection.tell
+        self.hang_up = connection.abort
+        self._phase: Phase | None = None
+        self._assigned = self._released = False
+        self._keys: Mapping[str, str] | None = None
+        self._ids = itertools.count()
+        self._inspections: dict[int, asyncio.Future[Inspection]] = {}
+
+    @property
+    def awaits_app(self) -> bool:
+        return self._phase in WITHOUT_APP and not self._assigned
+
+    def note_phase(self, phase: Phase) -> None:
+        self._phase = phase
+
+    def assign(self, assign: Assign) -> None:
+        self._assigned, self._keys = True, assign.keys
+        self.tell(assign)
+
+    def set_keys(self, keys: dict[str, str]) -> None:
+        if keys is not self._keys and not self.awaits_app:
+            self._keys = keys
+            self.tell(SetKeys(keys=keys))
+
+    def release(self) -> None:
+        """Allow the host to exit, if it is draining."""
+        if self._phase == "draining" and not self._released:
+            self._released = True
+            self.tell(Released())
+
+    async def inspect(self) -> Inspection | None:
+        """The host's processes and its functions' figures, or None if it is slow to answer."""
+        number = next(self._ids)
+        answer: asyncio.Future[Inspection] = asyncio.get_running_loop().create_future()
+        self._inspections[number] = answer
+        self.tell(Inspect(id=number))
+        try:
+            async with asyncio.timeout(INSPECT_S):
+                return await answer
+        except TimeoutError:
+            return None
+        finally:
+            del self._inspections[number]
+
+    def note_inspection(self, inspection: Inspection) -> None:
+        if (answer := self._inspections.get(inspection.id)) and not answer.done():
+            answer.set_result(inspection)
