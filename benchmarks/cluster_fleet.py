@@ -170,7 +170,7 @@ def _api_writes(site: Site) -> float:
 
 def _idle(site: Site) -> None:
     """For as long as the operator takes to list everything anew, with a scrape at each round."""
-    pods, shares = _pods(site, "operator", "frontend", "packages"), []
+    pods, shares = _pods(site, "operator", "monitor", "frontend", "packages"), []
     writes = _api_writes(site)
     for _ in range(site.rounds):
         began_s, before_s = time.monotonic(), _total(site, pods, _CPU)

@@ -10,7 +10,7 @@ import uuid
 import pytest
 from kubernetes.dynamic.exceptions import DynamicApiError
 
-from funcyard_core.resources import APP_LABEL, SNAPSHOT_PORT
+from funcyard_core.resources import APP_LABEL
 from tests.support.cluster import name_of, wait
 from tests.support.cluster_load import Load
 from tests.support.ledger_cluster import new_subject
@@ -250,9 +250,9 @@ def test_what_a_client_says_of_itself_reaches_no_function(tenant):
     assert [name for name, value in seen.items() if "claimed" in value] == ["x-own"]
 
 
-def test_a_connection_string_cannot_turn_the_operator_on_itself(tenant):
+def test_a_connection_string_cannot_turn_a_monitor_on_itself(tenant):
     """The same guard refuses link-local addresses: tests/operator shows that without a network."""
-    settings = queue_at("127.0.0.1", SNAPSHOT_PORT)
+    settings = queue_at("127.0.0.1", 9090)
     app = tenant.namespace.app("inward", DEAD_QUEUES, settings=settings, scale={"idleSeconds": 1})
     app.wait_for_fault("loopback address")
     tenant.namespace.delete("FunctionApp", app.name)
