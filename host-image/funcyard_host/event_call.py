@@ -47,10 +47,10 @@ class EventCall(Call):
         if event.payload is not None:
             values.append((wire.PAYLOAD, event.payload))
         invocation, blob = self.invocation(values)
-        if function.spec.kind != TIMER:
+        if function.spec.kind != TIMER and not function.spec.ignores_metadata:
             invocation.metadata = expressions.trigger_metadata(event.metadata, self._payload)
-        if Value in map(type, event.metadata.values()):
-            blob += _pack_typed_metadata(invocation)
+            if Value in map(type, event.metadata.values()):
+                blob += _pack_typed_metadata(invocation)
         self.sent_s = monotonic()
         worker.begin(self, wire.Invoke(self.id, function.name, invocation), blob)
 

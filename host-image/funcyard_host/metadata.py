@@ -86,6 +86,7 @@ class FunctionSpec:
             is_true(settings.get(f"AzureWebJobs{mark}{name}{mark}Disabled")) for mark in "._"
         )
         self.declared_bindings = metadata.bindings
+        self.ignores_metadata = metadata.ignores_metadata
         self.bindings: list[dict[str, Any]] = lower_keys(metadata.bindings)
         triggers = [binding for binding in self.bindings if _type(binding).endswith("trigger")]
         self.trigger = triggers[0] if triggers else {}

@@ -46,6 +46,8 @@ class FunctionMetadata(Struct, rename="camel"):
     entry_point: str = ""
     retry: dict[str, Any] | None = None  # function.json's form, with intervals as hh:mm:ss
     error: str = ""  # why this function alone cannot run, with file and line
+    # From the worker: the function has no way to read trigger metadata, so none need be sent.
+    ignores_metadata: bool = False
 
 
 class Hello(Message, tag="hello"):

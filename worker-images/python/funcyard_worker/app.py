@@ -37,6 +37,7 @@ class LoadedApp:
             if metadata.get("error"):
                 raise LoadError(metadata["error"])
             function = self.functions[name] = make()
+            metadata["ignoresMetadata"] = function.ignores_metadata
             if function.streams:
                 function.make_request = streaming.make_request
         except BaseException as error:

@@ -14,6 +14,8 @@ from funcyard_worker.errors import LoadError
 from funcyard_worker.outbox import Headers, Spans
 
 RETURN = "$return"
+# The library's converters for these never look at trigger metadata, which repeats their payload.
+_IGNORE_METADATA = ("mcpToolTrigger", "mcpResourceTrigger", "mcpPromptTrigger")
 STREAMING_EXTENSION = "azurefunctions.extensions.http.fastapi"
 
 
@@ -42,6 +44,7 @@ class Function:
         self.directory = directory
         self.is_async = inspect.iscoroutinefunction(code)
         self.streams = False
+        self.ignores_metadata = False
         self.make_request = http.request_maker(library)
         self._library = library
         self._response_class = library._abc.HttpResponse
@@ -103,6 +106,7 @@ class Function:
         else:
             _check_input(name, kind, annotation, converter)
             self._inputs[name] = values.decoder(self._library, converter, kind)
+            self.ignores_metadata |= kind in _IGNORE_METADATA
 
     def _bind_request(self, name: str, annotation: Any) -> None:
         self._request_name = name
