@@ -14,7 +14,7 @@ from funcyard_core.config import is_true
 from funcyard_core.wire.dial import stay_connected
 from funcyard_core.wire.monitor import to_monitor
 from funcyard_monitor import guard
-from funcyard_monitor.lookups import EventLoop
+from funcyard_monitor.event_loop import EventLoop
 from funcyard_monitor.session import Session
 
 

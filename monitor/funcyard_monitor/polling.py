@@ -1,7 +1,7 @@
 """Reading one app's event sources, whether the app is asleep or awake.
 
 Each source is polled in a task of its own, so one that hangs delays no other. The app's tasks share
-one CpuBudget, so an app whose sources are costly to read slows only its own polls.
+one AppShare, so an app whose sources are costly to read slows only its own polls.
 """
 
 import asyncio
@@ -16,11 +16,10 @@ from msgspec.structs import replace
 from funcyard_bindings import registry
 from funcyard_bindings.contract import BindingContext, Monitor, WorkloadIdentity
 from funcyard_core.config import Settings
-from funcyard_core.cpu_budget import CpuBudget
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 from funcyard_core.service import spawn
 from funcyard_core.wire.monitor import SourceState, Watch, bounded
-from funcyard_monitor.lookups import limit_lookups
+from funcyard_monitor.event_loop import AppShare
 
 POLL_S = 1.25  # leaves a placeholder time to load the app within 2 s of a message
 BEAT_S = POLL_S / 5  # polls keep to this beat, since a process pays for each time that it wakes
@@ -46,8 +45,7 @@ class AppPoller:
         self.watch = watch
         self.states: dict[str, SourceState] = {}  # a source is absent until its first poll ends
         self._changed = changed
-        self._cpu = cpu
-        self._budget = CpuBudget()
+        self._share = AppShare(cpu)
         settings = Settings(watch.settings)
         self._extensions = registry.Extensions(
             BindingContext(watch.app, "", settings, watch.extensions, watch.cores, identity)
@@ -59,7 +57,6 @@ class AppPoller:
         self._task.cancel()
 
     async def _poll_all(self) -> None:
-        limit_lookups()
         triggers = self.watch.triggers
         try:
             # If an import fails, opening the source reports it.
@@ -67,12 +64,12 @@ class AppPoller:
                 await preload({str(binding.get("type")) for binding in triggers.values()})
             async with asyncio.TaskGroup() as group:
                 for function in triggers:
-                    group.create_task(self._poll_within_budget(function))
+                    group.create_task(self._poll_within_share(function))
         finally:
             await _close(self._extensions.aclose())
 
-    async def _poll_within_budget(self, function: str) -> None:
-        await self._budget.run(self._poll(function), self._cpu)
+    async def _poll_within_share(self, function: str) -> None:
+        await self._share.run(self._poll(function))
 
     async def _poll(self, function: str) -> None:
         loop = asyncio.get_running_loop()

@@ -6,7 +6,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 
 import msgspec
 import pytest
@@ -14,7 +13,6 @@ import pytest
 from funcyard_core.config import lower_keys
 from funcyard_core.wire import control, monitor
 from funcyard_core.wire.channel import Channel
-from funcyard_monitor import lookups
 from tests.support.sources import until
 
 QUEUE = {"type": "queueTrigger", "queueName": "orders", "connection": "X"}
@@ -135,33 +133,3 @@ def test_a_library_has_no_other_way_out(untouched, tmp_path):
         datagrams.bind(("127.0.0.1", 0))
         ports = map(str, (untouched, datagrams.getsockname()[1]))
         subprocess.run([sys.executable, "-c", OTHER_WAYS_OUT, path, *ports], check=True)
-
-
-def test_one_apps_slow_names_leave_threads_for_anothers(monkeypatch):
-    answered, asked = threading.Event(), []
-
-    def getaddrinfo(name, *_):
-        asked.append(name)
-        return name == "quick" or answered.wait(60)
-
-    async def app(name, count):
-        lookups.limit_lookups()
-        loop = asyncio.get_running_loop()
-        for _ in range(count):
-            with contextlib.suppress(TimeoutError):  # giving up does not free the thread
-                async with asyncio.timeout(0 if name == "slow" else 60):
-                    return await loop.getaddrinfo(name, 80)
-
-    async def main():
-        try:
-            await asyncio.create_task(app("slow", 2 * lookups.THREADS))
-            assert await asyncio.create_task(app("quick", 1))
-        finally:
-            answered.set()
-
-    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    loop = lookups.EventLoop()
-    with contextlib.closing(loop):
-        loop.run_until_complete(main())
-        loop.run_until_complete(loop.shutdown_default_executor())
-    assert asked.count("slow") == lookups.LOOKUPS_PER_APP
