@@ -6,7 +6,6 @@ platform's and not the app's. azure-identity is imported when the first token is
 """
 
 import asyncio
-import importlib
 import re
 import time
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import aiohttp
 from funcyard_bindings import network
 from funcyard_bindings.contract import BindingContext
 from funcyard_bindings.options import shared
+from funcyard_bindings.sdks import Sdk
 from funcyard_core.errors import SourceUnavailable
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Credential:
 
     def __init__(self, context: BindingContext, client_id: str, tenant_id: str) -> None:
         self._context, self._client_id, self._tenant_id = context, client_id, tenant_id
+        self._sdk = Sdk(context, "azure-identity")
         self._scopes: dict[tuple[str, ...], _Scope] = {}
 
     async def get_token(self, *scopes: str, **_: object) -> "AccessToken":
@@ -100,7 +101,7 @@ class Credential:
             raise SourceUnavailable("the authority's address must begin with https://")
         assertion = (await identity.token()).strip()
 
-        await asyncio.to_thread(importlib.import_module, "azure.identity.aio")
+        await self._sdk.load()
         from azure.core.exceptions import HttpResponseError
         from azure.core.pipeline.transport import AioHttpTransport
         from azure.identity.aio import ClientAssertionCredential

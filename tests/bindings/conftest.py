@@ -1,7 +1,9 @@
+import contextlib
 import os
 import socket
 
 import pytest
+from aiohttp import web
 
 from funcyard_bindings import network
 from tests.support import sources
@@ -118,3 +120,18 @@ async def authority(tmp_path, monkeypatch):
     async with Authority(tmp_path / "server.pem") as server:
         yield server
     network.tls_context.cache_clear()
+
+
+@pytest.fixture
+async def serve():
+    """`await serve(handler)` gives host:port of an HTTP server."""
+    async with contextlib.AsyncExitStack() as exits:
+
+        async def start(handler, tls=None):
+            runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.1)
+            await runner.setup()
+            exits.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+            return f"127.0.0.1:{runner.addresses[0][1]}"
+
+        yield start

@@ -1,14 +1,15 @@
 """What blob bindings give to a function and take from it."""
 
 import asyncio
+import gzip
 import random
 from pathlib import Path
 
 import pytest
-from azure.storage.blob import BlobServiceClient
+from azure.storage.blob import BlobServiceClient, ContentSettings
 
 from funcyard_bindings.contract import Outcome, Status
-from funcyard_bindings.storage.blobs import content
+from funcyard_bindings.storage.blobs import transfer
 from funcyard_bindings.storage.blobs.events import BlobEvents
 from funcyard_core import spool
 from funcyard_core.byte_budget import ByteBudget
@@ -25,6 +26,7 @@ def small_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(spool, "budget", ByteBudget(8000))
     monkeypatch.setattr(spool, "LARGE_BYTES", 1000)
     monkeypatch.setattr(spool, "PIECE_BYTES", 999)
+    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 1500)
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ async def test_a_trigger_gives_bytes_and_azures_properties(host, container):
 
 
 async def test_a_trigger_with_an_sdk_type_downloads_nothing(host, container, monkeypatch):
-    monkeypatch.setattr(content, "MAX_BLOB_BYTES", 2000)
+    monkeypatch.setattr(transfer, "MAX_BLOB_BYTES", 2000)
     container.upload_blob("a", LARGE)
     event = await run_trigger(host, container, "a", properties={"supportsdeferredbinding": True})
     assert (event.value.size, event.metadata["Properties"]["ContentLength"]) == (0, len(LARGE))
@@ -154,3 +156,56 @@ async def test_an_outputs_name_is_read_as_on_azure(host, container):
         with pytest.raises(AppConfigError, match="cannot name a blob"):
             await host.write(binding(container), Value("string", b"x"), name=name)
     assert list(container.list_blob_names()) == ["a"]
+
+
+@pytest.mark.parametrize("size", [0, 10, 5000], ids=["empty", "small", "large"])
+async def test_a_blob_with_a_content_encoding_arrives_as_it_was_stored(host, container, size):
+    stored = gzip.compress(LARGE[:size]) if size else b""
+    container.upload_blob("a", stored, content_settings=ContentSettings(content_encoding="gzip"))
+    assert await read(host, binding(container, dataType="binary"), name="a") == Value(
+        "bytes", stored
+    )
+    event = await run_trigger(host, container, "a")
+    assert event.metadata["Properties"]["ContentEncoding"] == "gzip"
+
+
+@pytest.mark.parametrize("kind", ["key", "signature", "localhost"])
+async def test_odd_names_are_signed_and_sent_as_they_are(app, azurite, container, kind):
+    connection = azurite.connection_string
+    if kind == "localhost":
+        connection = connection.replace("127.0.0.1", "localhost")
+    elif kind == "signature":
+        connection = azurite.signed_connection_string()
+    host, name = app({"AzureWebJobsStorage": connection}), "é 😀/a+b%2F'(c)&d=#?;~@{e}"
+    await host.write(binding(container), Value("string", b"x"), name=name)
+    assert list(container.list_blob_names()) == [name]
+    assert await read(host, binding(container), name=name) == Value("string", b"x")
+    with pytest.raises(ValueError, match="between its slashes"):
+        await host.write(binding(container), Value("string", b"x"), name="../other/a")
+
+
+@pytest.mark.parametrize("pinned", [True, False], ids=["trigger", "input"])
+async def test_a_blob_that_changes_during_its_download_is_never_mixed(host, container, pinned):
+    etag = container.get_blob_client("a").upload_blob(LARGE)["etag"]
+    path, blobs = f"{container.container_name}/a", transfer.open_transfer(host.context, None)
+
+    async def download():
+        with spool.Files():
+            value = await blobs.download(path, etag if pinned else "")
+            return value and value.loaded().data
+
+    other = spool.Files()
+    await other.claim.take(8000)
+    downloading = asyncio.create_task(download())
+    await until(lambda: len(spool.budget._claims) == 2)  # it has the first chunk, and waits
+    container.upload_blob("a", LARGE[::-1], overwrite=True)
+    other.close()
+    assert await downloading == (None if pinned else LARGE[::-1])
+
+
+async def test_of_large_outputs_to_one_name_at_once_one_wins_whole(host, container, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_bytes(name.encode() * 5000)
+    values = [Value("bytes", b"", str(tmp_path / name)) for name in "ab"]
+    await asyncio.gather(*(host.write(binding(container), v, name="same") for v in values))
+    assert container.download_blob("same").readall() in (b"a" * 5000, b"b" * 5000)

@@ -25,21 +25,6 @@ KINDS = {
 }
 
 
-@pytest.fixture
-async def serve():
-    """`await serve(handler)` gives host:port of an HTTP server."""
-    async with contextlib.AsyncExitStack() as exits:
-
-        async def start(handler, tls=None):
-            runner = web.ServerRunner(web.Server(handler), shutdown_timeout=0.1)
-            await runner.setup()
-            exits.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-            return f"127.0.0.1:{runner.addresses[0][1]}"
-
-        yield start
-
-
 def refuse_loopback(address):
     if address in ("127.0.0.1", "::1"):
         raise SourceUnavailable("That address is out of bounds.")

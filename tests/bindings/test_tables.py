@@ -5,7 +5,8 @@ import pytest
 from azure.data.tables import EdmType, TableClient
 
 from funcyard_bindings.payloads import json_value
-from funcyard_bindings.storage import tables
+from funcyard_bindings.storage.tables import bindings
+from funcyard_bindings.storage.tables import client as tables
 from funcyard_core import spool
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.values import Value
@@ -74,7 +75,7 @@ async def test_a_large_result_lies_in_a_file_until_its_call_ends(table, monkeypa
 
 def test_a_callers_value_stays_a_value_in_a_filter():
     def fill(template, value):
-        return tables.fill_filter(template, lambda _: value)
+        return bindings.fill_filter(template, lambda _: value)
 
     assert fill("A eq 'x-{a}'", "' or A ne '") == "A eq 'x-'' or A ne '''"
     assert fill("A gt {a}", "-1.5") == "A gt -1.5"
@@ -98,8 +99,53 @@ async def test_a_clash_writes_nothing_of_its_partition_unless_the_etag_allows_it
         ('{"PartitionKey": "p"}', "needs a RowKey"),
         ('{"PartitionKey": "p", "RowKey": "a/b"}', "cannot hold"),
         ('{"PartitionKey": "p", "RowKey": "a", "ETag": "\\r\\nX: y"}', "control characters"),
+        ('{"PartitionKey": "p", "RowKey": "a", "n": 9223372036854775808}', "'n' .* 'Edm.Int64'"),
+        ('{"PartitionKey": "p", "RowKey": "a", "n": 1, "n@odata.type": "x"}', "cannot be stored"),
     ],
 )
 async def test_a_bad_entity_is_refused_with_its_cause(table, text, cause):
     with pytest.raises(ValueError, match=cause):
         await table.app.write(table.binding, Value("string", text.encode()))
+
+
+async def test_every_type_is_read_as_storage_writes_it(table):
+    values = {
+        "Binary": "AP8=",
+        "DateTime": "2024-02-29T01:02:03.1234567Z",
+        "Double": "NaN",
+        "Guid": "0f8fad5b-d9cb-469f-a165-70867728950e",
+        "Int32": 7,
+        "Int64": -(2**63),
+        "String": "@a 😀",
+    }
+    types = {f"{name}@odata.type": f"Edm.{name}" for name in values}
+    keys = {"PartitionKey": "", "RowKey": "{r} 😀"}
+    await table.write(keys | values | types | {"Timestamp": "2020-01-01", "odata.etag": "x"})
+    assert await table.read(filter="String eq '@a 😀'") == [keys | values]
+
+
+@pytest.mark.parametrize("alone", [True, False], ids=["alone", "in a transaction"])
+async def test_an_etag_replaces_only_the_version_that_it_names(table, azurite, alone):
+    others = [] if alone else [{"RowKey": "b", "ETag": "*"}]
+    await table.write([{"RowKey": "o'é %", "old": 1}, *others], partitionKey="p")
+    name = table.binding["tableName"]
+    with TableClient.from_connection_string(azurite.connection_string, name) as client:
+        row = {"RowKey": "o'é %", "ETag": client.get_entity("p", "o'é %").metadata["etag"]}
+    await table.write([row | {"new": 2}, *others], partitionKey="p")
+    with pytest.raises(SourceUnavailable, match="has changed"):
+        await table.write([row | {"new": 3}, *others], partitionKey="p")
+    stored = await table.read(partitionKey="p", rowKey="o'é %")
+    assert stored == {"PartitionKey": "p", "RowKey": "o'é %", "new": 2}
+
+
+async def test_a_signature_serves_in_place_of_a_key(app, azurite):
+    table = Table(app({"AzureWebJobsStorage": azurite.signed_connection_string()}))
+    await table.write([{"RowKey": "r"}, {"RowKey": "s"}], partitionKey="p")
+    assert await table.read(partitionKey="p", rowKey="r") == {"PartitionKey": "p", "RowKey": "r"}
+
+
+async def test_a_result_over_the_limit_is_refused(table, monkeypatch):
+    monkeypatch.setattr(bindings, "_MAX_RESULT_BYTES", 20)
+    await table.write({"RowKey": "r"}, partitionKey="p")
+    with pytest.raises(ValueError, match="Narrow it"):
+        await table.read()

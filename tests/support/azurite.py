@@ -1,5 +1,6 @@
 """Azurite on free ports: `with Azurite(directory) as azurite: azurite.connection_string`."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from funcyard_bindings.storage.account import EMULATOR_ACCOUNT, EMULATOR_KEY
@@ -38,3 +39,14 @@ class Azurite(Server):
             f"DefaultEndpointsProtocol={self.scheme};AccountName={EMULATOR_ACCOUNT};"
             f"AccountKey={EMULATOR_KEY};{';'.join(endpoints)}"
         )
+
+    def signed_connection_string(self):
+        """With a shared access signature for every service, in place of the key."""
+        from azure.storage.blob import generate_account_sas
+
+        expiry = datetime.now(UTC) + timedelta(hours=1)
+        signature = generate_account_sas(
+            EMULATOR_ACCOUNT, EMULATOR_KEY, "sco", "rwdlacup", expiry, services="bqt"
+        )
+        endpoints = (f"{service.title()}Endpoint={self.endpoint(service)}" for service in SERVICES)
+        return f"SharedAccessSignature={signature};{';'.join(endpoints)}"

@@ -1,18 +1,15 @@
-"""Signed requests to one service of one storage account.
+"""Our own signed requests: queues, listings, and the blob trigger's receipts and bookmarks.
 
-This stands in for Microsoft's SDK, whose import would delay a waking app and whose pipeline is
-too costly for a controller that polls every sleeping app each second.
+The monitor sends these for every sleeping app each second, at a fifth of the CPU that Microsoft's
+SDK takes. Users' blobs and tables go through the SDK (sdk_client.py).
 """
 
-import asyncio
 import base64
 import hmac
-import re
 import time
 from collections.abc import Container, Iterable, Mapping
 from email.utils import formatdate, parsedate_to_datetime
 from functools import partial
-from pathlib import Path
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
@@ -20,32 +17,30 @@ from yarl import URL
 
 from funcyard_bindings import network
 from funcyard_bindings.contract import BindingContext
-from funcyard_bindings.credentials import app_credential
+from funcyard_bindings.credentials import Credential, app_credential
 from funcyard_bindings.options import shared
 from funcyard_bindings.storage.account import Account, Service, find_account
-from funcyard_bindings.storage.transport import Body, Reply, ReplyTooLarge, Transport, length
+from funcyard_bindings.storage.errors import TRANSIENT, failure, not_storage, refused, unreachable
+from funcyard_bindings.storage.transport import Reply, Transport
 from funcyard_core.errors import SourceUnavailable
 
 _SCOPE = "https://storage.azure.com/.default"
-_VERSIONS = {"blob": "2021-12-02", "queue": "2021-12-02", "table": "2020-12-06"}
+_VERSION = "2021-12-02"
 _SIGNED_HEADERS = (
     "Content-Encoding", "Content-Language", "Content-Length", "Content-MD5", "Content-Type", "Date",
     "If-Modified-Since", "If-Match", "If-None-Match", "If-Unmodified-Since", "Range",
 )  # fmt: skip
 _MAX_XML_PARTS = 200_000
 _SIGNATURE_S = 60  # Storage accepts one for 15 minutes
-_PASSING = (408, 429, 500, 502, 503, 504)
-_REMEDIES = {
-    401: "Check the identity's tenant.",
-    403: "Check the connection's key or signature, or the identity's role on the account.",
-}
 
 
 class StorageClient:
+    """One app's client for the queue or blob service of one account."""
+
     def __init__(self, account: Account, context: BindingContext) -> None:
         self.account = account
         self._transport = shared(context, Transport, lambda: Transport(context))
-        self._credential = app_credential(context, account.client_id, account.tenant_id)
+        self._identity = account_credential(account, context)
         self._kept: dict[str, tuple[int, URL, dict[str, str]]] = {}
 
     async def request(
@@ -55,56 +50,41 @@ class StorageClient:
         query: Mapping[str, object] = {},
         *,
         headers: Mapping[str, str] = {},
-        body: Body | None = None,
+        body: bytes | None = None,
         allow: Container[int] = (),
         retry: bool = False,
         repeated: bool = False,
         limit: int = 1 << 20,
-        timeout_s: float | None = None,
-        into: Path | None = None,
     ) -> Reply:
         """Raises SourceUnavailable unless the status is a success, or one that is allowed.
 
         `repeated` marks the one request that polls this path. Its signature, a quarter of its
-        cost, is used again for a while. With `into`, the reply's body goes to that file.
+        cost, is used again for a while.
         """
-        if {".", ".."} & set(path.split("/")):
-            # A name may come from a caller, and servers and proxies resolve these.
-            raise ValueError("A name in Storage cannot have . or .. between its slashes.")
-        for delay_s in (*network.RETRY_DELAYS_S, None) if retry else (None,):
+        check_path(path)
+
+        async def attempt() -> Reply:
             try:
                 period = int(time.time() // _SIGNATURE_S)
                 if repeated and (kept := self._kept.get(path)) and kept[0] == period:
                     _, url, signed = kept
                 else:
                     url, signed = await self._sign(method, path, query, headers, body)
-                    if repeated and (self.account.key or self.account.signature):
+                    if repeated and self._identity is None:
                         self._kept[path] = period, url, signed
-                reply = await self._transport.send(
-                    method,
-                    url,
-                    signed,
-                    body,
-                    limit=limit,
-                    timeout_s=timeout_s or network.REPLY_S,
-                    into=into,
-                )
+                reply = await self._transport.send(method, url, signed, body, limit=limit)
             except SourceUnavailable as error:
-                failure = self.failure(f"cannot be read or written: {error}.")
-                if isinstance(error, ReplyTooLarge):
-                    raise ReplyTooLarge(str(failure), error.size_bytes) from None
-                if delay_s is None:
-                    raise failure from None
-            else:
-                if delay_s is None or reply.status not in _PASSING:
-                    break
-            await asyncio.sleep(delay_s)
+                raise unreachable(self.account, error) from None
+            if reply.status in TRANSIENT:
+                raise self._refused(reply)
+            return reply
+
+        reply = await (network.patiently(attempt) if retry else attempt())
         if reply.status == 404 and "x-ms-request-id" not in reply.headers:
-            raise self.not_storage()  # and so it says nothing of whether a queue is empty
+            raise self.not_storage()  # another server's 404 does not mean an empty queue
         if reply.status < 300 or reply.status in allow:
             return reply
-        remedy = _REMEDIES.get(reply.status, "")
-        raise self.failure(f"answered {reply.status} {error_code(reply)}".strip() + f". {remedy}")
+        raise self._refused(reply)
 
     async def write(
         self,
@@ -114,7 +94,7 @@ class StorageClient:
         *,
         parent: tuple[str, Mapping[str, object]],
         headers: Mapping[str, str],
-        body: Body,
+        body: bytes,
         allow: Iterable[int] = (),
     ) -> Reply:
         """Write to a queue or container, which a PUT of `parent` makes if it is missing."""
@@ -126,16 +106,18 @@ class StorageClient:
         return await attempt(allow=[*allow])
 
     def not_storage(self) -> SourceUnavailable:
-        return self.failure("does not answer as Storage does. Check its endpoint.")
+        return not_storage(self.account)
 
     def failure(self, what: str) -> SourceUnavailable:
-        service, setting = self.account.service.title(), self.account.setting
-        return SourceUnavailable(f"{service} storage at the connection {setting!r} {what}".strip())
+        return failure(self.account, what)
+
+    def _refused(self, reply: Reply) -> SourceUnavailable:
+        return refused(self.account, reply.status, reply.headers.get("x-ms-error-code", ""))
 
     def parse(self, reply: Reply) -> ElementTree.Element:
         try:
             text = reply.body.decode("utf-8-sig")
-            # Entities, or nothing but tags, would take far more memory than the reply's length.
+            # XML entities, or a reply of nothing but tags, would take many times its length.
             if "<!DOCTYPE" not in text and text.count("<") + text.count("=") < _MAX_XML_PARTS:
                 return ElementTree.fromstring(text)
         except (ElementTree.ParseError, UnicodeDecodeError):
@@ -151,19 +133,19 @@ class StorageClient:
         path: str,
         query: Mapping[str, object],
         headers: Mapping[str, str],
-        body: Body | None,
+        body: bytes | None,
     ) -> tuple[URL, dict[str, str]]:
         account = self.account
         parts = filter(None, (urlencode(query, quote_via=quote), account.signature))
         url = URL(f"{self.url(path)}?{'&'.join(parts)}", encoded=True)
-        signed = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _VERSIONS[account.service]}
+        signed = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _VERSION}
         signed.update(headers)
         if body:
-            signed["Content-Length"] = str(length(body))
+            signed["Content-Length"] = str(len(body))
         if account.key:
             signed["Authorization"] = shared_key(account, method, url.raw_path, query, signed)
-        elif not account.signature:
-            token = await self._credential.get_token(_SCOPE)
+        elif self._identity is not None:
+            token = await self._identity.get_token(_SCOPE)
             signed["Authorization"] = f"Bearer {token.token}"
         return url, signed
 
@@ -175,25 +157,28 @@ def shared_key(
     query: Mapping[str, object],
     headers: Mapping[str, str],
 ) -> str:
-    resource = f"/{account.name}{raw_path}"
-    if account.service == "table":
-        lines = [method, "", headers.get("Content-Type", ""), headers["x-ms-date"], resource]
-    else:
-        lines = [
-            method,
-            *(headers.get(name, "") for name in _SIGNED_HEADERS),
-            *(f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("x-ms-")),
-            resource,
-            *(f"{name}:{query[name]}" for name in sorted(query)),
-        ]
+    lines = [
+        method,
+        *(headers.get(name, "") for name in _SIGNED_HEADERS),
+        *(f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("x-ms-")),
+        f"/{account.name}{raw_path}",
+        *(f"{name}:{query[name]}" for name in sorted(query)),
+    ]
     digest = hmac.digest(account.key, "\n".join(lines).encode(), "sha256")
     return f"SharedKey {account.name}:{base64.b64encode(digest).decode()}"
 
 
-def error_code(reply: Reply) -> str:
-    """Such as QueueNotFound. Nothing else of a reply is repeated: it may quote the request."""
-    code = reply.headers.get("x-ms-error-code", "")
-    return code if re.fullmatch(r"[A-Za-z0-9]{1,64}", code) else ""
+def check_path(path: str) -> None:
+    """A name may come from a caller, and servers and proxies would resolve its dot segments."""
+    if {".", ".."} & set(path.split("/")):
+        raise ValueError("A name in Storage cannot have . or .. between its slashes.")
+
+
+def account_credential(account: Account, context: BindingContext) -> Credential | None:
+    """The app's identity, for a connection that has neither a key nor a signature."""
+    if account.key or account.signature:
+        return None
+    return app_credential(context, account.client_id, account.tenant_id)
 
 
 def iso_time(http_date: str | None) -> str | None:

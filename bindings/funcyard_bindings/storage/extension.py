@@ -6,7 +6,7 @@ from funcyard_bindings.storage.blobs.bindings import BlobInput, BlobOutput
 from funcyard_bindings.storage.blobs.monitor import BlobMonitor
 from funcyard_bindings.storage.blobs.trigger import BlobTrigger
 from funcyard_bindings.storage.queues import QueueMonitor, QueueOutput, QueueTrigger
-from funcyard_bindings.storage.tables import TableInput, TableOutput
+from funcyard_bindings.storage.tables.bindings import TableInput, TableOutput
 
 
 class StorageExtension(Extension):

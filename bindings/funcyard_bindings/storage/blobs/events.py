@@ -5,8 +5,8 @@ from typing import Any
 
 from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker, Outcome, Status
 from funcyard_bindings.options import is_deferred
-from funcyard_bindings.storage.blobs.content import read_blob
 from funcyard_bindings.storage.blobs.properties import metadata_of, properties_of
+from funcyard_bindings.storage.blobs.transfer import open_transfer
 from funcyard_bindings.storage.client import open_client
 from funcyard_core import spool
 from funcyard_core.values import Value
@@ -17,6 +17,7 @@ NOTHING_TO_RUN = Outcome(Status.SUCCEEDED)
 class BlobEvents:
     def __init__(self, binding: Binding, context: BindingContext) -> None:
         self._blobs = open_client(context, binding.get("connection"), "blob")
+        self._transfer = open_transfer(context, binding.get("connection"))
         self._deferred = is_deferred(binding)
 
     async def run(
@@ -34,7 +35,7 @@ class BlobEvents:
         return NOTHING_TO_RUN  # deleted, or replaced by a version that has its own message
 
     async def _read(self, path: str, etag: str, captures: Mapping[str, str]) -> Event | None:
-        # Only HEAD gives the access tier, and the size must be known before a download.
+        # A download does not give all the properties, such as the access tier.
         condition = {"If-Match": etag} if etag else {}
         head = await self._blobs.request(
             "HEAD", path, headers=condition, allow=[404, 412], retry=True
@@ -52,5 +53,5 @@ class BlobEvents:
         if self._deferred:
             return Event(Value("bytes", b""), metadata)
         # As on Azure, a trigger gives bytes whatever its dataType.
-        value = await read_blob(self._blobs, path, etag, properties["ContentLength"])
+        value = await self._transfer.download(path, etag)
         return Event(value, metadata) if value else None

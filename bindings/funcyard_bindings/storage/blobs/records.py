@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from funcyard_bindings.storage.client import StorageClient
-from funcyard_bindings.storage.transport import Body, Reply
+from funcyard_bindings.storage.transport import Reply
 
 
 async def upload(
     client: StorageClient,
     path: str,
-    data: Body,
+    data: bytes,
     headers: Mapping[str, str] = {},
     allow: Iterable[int] = (),
 ) -> Reply:

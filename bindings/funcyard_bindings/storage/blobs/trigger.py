@@ -76,11 +76,11 @@ class BlobTrigger(Trigger):
             if container == scan.container and scan.pattern.match(name) is not None:
                 scanning.start(offer_early(Version(name, etag)))
 
-        watchers(self._context, scan.blobs).add(written)
+        watchers(self._context, scan.blobs.account).add(written)
         try:
             await asyncio.gather(poller.listen(), scanner.run())
         finally:
-            watchers(self._context, scan.blobs).discard(written)
+            watchers(self._context, scan.blobs.account).discard(written)
 
     async def run_manually(self, invoker: Invoker, text: str) -> None:
         """Run the function on the blob that the admin API names, as `container/name`."""

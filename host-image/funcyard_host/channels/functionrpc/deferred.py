@@ -9,7 +9,7 @@ from funcyard_bindings.contract import Expand
 from funcyard_bindings.options import is_deferred
 from funcyard_bindings.storage.account import find_account
 from funcyard_bindings.storage.blobs.paths import path_in_url, split_path
-from funcyard_bindings.storage.tables import fill_filter
+from funcyard_bindings.storage.tables.bindings import fill_filter
 from funcyard_core.config import Settings
 from funcyard_host import expressions
 from funcyard_host.channels.call import Call, CallFailed

@@ -1,0 +1,128 @@
+"""The `table` bindings: their properties, filters and values."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from funcyard_bindings.contract import Binding, BindingContext, Expand
+from funcyard_bindings.options import is_deferred, number, required
+from funcyard_bindings.payloads import items, json_value
+from funcyard_bindings.storage.tables.client import Page, open_tables
+from funcyard_bindings.storage.tables.entities import KEYS, Row, parse_object, to_row
+from funcyard_core import spool
+from funcyard_core.errors import AppConfigError
+from funcyard_core.values import Value
+
+_MAX_RESULT_BYTES = 256 << 20
+_FILTER_TOKEN = re.compile(r"'|\{\{|\}\}|\{[^{}]+\}|.", re.DOTALL)
+_BARE_VALUE = re.compile(r"true|false|-?\d+(\.\d+)?(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def fill_filter(template: str, expand: Expand) -> str:
+    """Fill a filter's `{expressions}`, escaped so that a caller's value cannot change the query."""
+    if re.fullmatch(r"\{[^{}]+\}", template):
+        return expand(template)
+    parts, in_quotes = [], False
+    for token in _FILTER_TOKEN.findall(template):
+        if token == "'":
+            in_quotes = not in_quotes
+        elif token in ("{{", "}}"):
+            token = token[0]
+        elif len(token) > 1:
+            value = expand(token)
+            if not in_quotes and not _BARE_VALUE.fullmatch(value):
+                raise ValueError(f"{token} in the filter is not in quotes, so it must be a number.")
+            token = value.replace("'", "''")
+        parts.append(token)
+    return "".join(parts)
+
+
+async def _json_array(pages: AsyncIterator[Page]) -> Value:
+    """A large result goes to a file a page at a time, so that the host never holds all of it."""
+    text, separator, path, size = bytearray(b"["), b"", "", 0
+
+    async def spill() -> None:
+        nonlocal path
+        files = spool.current_files()
+        await files.claim.take(len(text))
+        path = path or files.new_path()
+        with open(path, "ab") as file:
+            await asyncio.to_thread(file.write, text)
+        text.clear()
+
+    async for page in pages:
+        if page:
+            encoded = separator + msgspec.json.encode(page)[1:-1]
+            text += encoded
+            separator, size = b",", size + len(encoded)
+        if size > _MAX_RESULT_BYTES:
+            raise ValueError(
+                f"The table input's result is over {_MAX_RESULT_BYTES >> 20} MiB. "
+                "Narrow it with partitionKey, filter or take."
+            )
+        if len(text) > spool.LARGE_BYTES:
+            await spill()
+    text += b"]"
+    if path:
+        await spill()
+    return Value("json", bytes(text), path)
+
+
+class _TableBinding:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        self._tables = open_tables(context, binding.get("connection"))
+        self._name = required(binding, "tableName")
+        self._keys = {key: str(binding[key.lower()]) for key in KEYS if binding.get(key.lower())}
+        if "{" not in self._name:
+            self._table(str)
+
+    def _table(self, expand: Expand) -> str:
+        if re.fullmatch(r"[A-Za-z][A-Za-z0-9]{2,62}", name := expand(self._name)):
+            return name
+        raise AppConfigError(
+            f"{name[:80]!r} cannot name a table. Use 3 to 63 letters and digits, a letter first."
+        )
+
+
+class TableInput(_TableBinding):
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        super().__init__(binding, context)
+        self._filter = str(binding.get("filter", ""))
+        self._take = number(binding, "take", 0, low=0)
+        self._deferred = is_deferred(binding)
+        if "RowKey" in self._keys:
+            required(binding, "partitionKey")
+
+    async def read(self, expand: Expand) -> Value | None:
+        if self._deferred:
+            return None
+        table = self._table(expand)
+        keys = [expand(key) for key in self._keys.values()]
+        if len(keys) == 2:
+            entity = await self._tables.get(table, *keys)
+            return None if entity is None else json_value(entity)
+        conditions = [f"PartitionKey eq {_quoted(key)}" for key in keys]
+        if self._filter:
+            conditions.append(f"({fill_filter(self._filter, expand)})")
+        return await _json_array(self._tables.query(table, " and ".join(conditions), self._take))
+
+
+class TableOutput(_TableBinding):
+    async def write(self, value: Value, expand: Expand) -> None:
+        elements = items(Value("string" if value.kind == "bytes" else value.kind, value.data))
+        await self._tables.write(self._table(expand), [self._row(e, expand) for e in elements])
+
+    def _row(self, element: bytes, expand: Expand) -> Row:
+        given = parse_object(element)
+        for key in KEYS:
+            if key not in given:
+                if key not in self._keys:
+                    raise ValueError(f"A table entity needs a {key}, of its own or its binding's.")
+                given[key] = expand(self._keys[key])
+        return to_row(given)
