@@ -17,14 +17,19 @@ from benchmarks import servers
 
 PATH = "/runtime/webhooks/mcp"
 VERSIONS = ("2025-11-25", "2026-07-28")
-CALLS = {20: 2000, 30_000: 1000, 1_000_000: 100}  # by the argument's size in bytes
+CASES = {  # the argument's bytes, how often the result repeats it, and the calls to time
+    "20 bytes each way": (20, 1, 2000),
+    "30 kB each way": (30_000, 1, 1000),
+    "1 MB result": (1000, 1000, 200),
+    "1 MB each way": (1_000_000, 1, 200),
+}
 CLIENTS = 8
 _LINE = 'A line of text, with "quotes" in it, as in a document or a program.\n'
 
 
-def _request(version: str, size: int) -> tuple[bytes, dict[str, str]]:
+def _request(version: str, size: int, times: int) -> tuple[bytes, dict[str, str]]:
     text = (_LINE * (size // len(_LINE) + 1))[:size]
-    params: dict[str, Any] = {"name": "echo", "arguments": {"text": text}}
+    params: dict[str, Any] = {"name": "echo", "arguments": {"text": text, "times": times}}
     headers = {
         "Accept": "application/json, text/event-stream",
         "Content-Type": "application/json",
@@ -40,15 +45,15 @@ def _request(version: str, size: int) -> tuple[bytes, dict[str, str]]:
     return json.dumps(message).encode(), headers
 
 
-async def _call(server: servers.Server, version: str, size: int, calls: int) -> None:
-    body, headers = _request(version, size)
+async def _call(server: servers.Server, version: str, size: int, times: int, calls: int) -> None:
+    body, headers = _request(version, size, times)
     turns = iter(range(calls))
 
     async def client() -> None:
         for _ in turns:
             async with session.post(PATH, data=body, headers=headers) as response:
                 answer = await response.json()
-            if len(answer["result"]["content"][0]["text"]) != size:
+            if len(answer["result"]["content"][0]["text"]) != size * times:
                 sys.exit(f"A call failed: {str(answer)[:300]}")
 
     async with aiohttp.ClientSession(f"http://127.0.0.1:{server.port}") as session:
@@ -58,16 +63,16 @@ async def _call(server: servers.Server, version: str, size: int, calls: int) -> 
 def _measure(name: str, server: servers.Server) -> None:
     for version in VERSIONS:
         figures = []
-        for size, calls in CALLS.items():
-            asyncio.run(_call(server, version, size, calls // 10))
+        for size, times, calls in CASES.values():
+            asyncio.run(_call(server, version, size, times, calls // 10))
             before_s = server.cpu_s()
-            asyncio.run(_call(server, version, size, calls))
+            asyncio.run(_call(server, version, size, times, calls))
             figures.append(f"{(server.cpu_s() - before_s) / calls * 1000:.2f} ms")
         print(f"|{name}|{version}|{'|'.join(figures)}|", flush=True)
 
 
 def main() -> None:
-    print(f"|Server|Protocol|{'|'.join(f'{size:,} bytes' for size in CALLS)}|")
+    print(f"|Server|Protocol|{'|'.join(CASES)}|")
     app = {"package": {"path": str(servers.APPS / "mcp")}, "scale": {"httpConcurrency": 100}}
     with servers.funcyard("python", app, pin=False) as server:
         _measure("funcyard", server)

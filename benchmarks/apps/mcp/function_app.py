@@ -4,5 +4,5 @@ app = func.FunctionApp()
 
 
 @app.mcp_tool()
-async def echo(text: str) -> str:
-    return text
+async def echo(text: str, times: int = 1) -> str:
+    return text * times

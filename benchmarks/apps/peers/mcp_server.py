@@ -10,8 +10,8 @@ server = MCPServer("peer", log_level="WARNING")
 
 
 @server.tool(structured_output=False)
-async def echo(text: str) -> str:
-    return text
+async def echo(text: str, times: int = 1) -> str:
+    return text * times
 
 
 app = server.streamable_http_app(

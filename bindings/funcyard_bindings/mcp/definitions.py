@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from funcyard_bindings.contract import Binding
+from funcyard_bindings.mcp.jsonrpc import NOT_JSON, TOO_DEEP, nests_too_deep
 from funcyard_bindings.mcp.uri_template import UriTemplate
 from funcyard_bindings.options import number, required
 from funcyard_bindings.payloads import is_binary
@@ -179,12 +180,15 @@ def _json(binding: Binding, name: str, kind: type[T], example: str) -> T | None:
     text = binding.get(name.lower(), "")
     if not isinstance(text, str):
         raise _malformed(binding, name, "it is not text", example)
+    if text.strip() in ("", "null"):
+        return None
     try:
-        if text.strip() in ("", "null"):
-            return None
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
+        document = msgspec.json.decode(text, type=kind)
+    except NOT_JSON as error:
         raise _malformed(binding, name, error, example) from None
+    if nests_too_deep(document):
+        raise _malformed(binding, name, TOO_DEEP, example)
+    return document
 
 
 def _malformed(binding: Binding, name: str, cause: object, example: str) -> AppConfigError:

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from funcyard_bindings.contract import Event, Expand
 from funcyard_bindings.mcp.definitions import Definition
-from funcyard_bindings.mcp.jsonrpc import NOT_JSON, Params, unreadable_params
+from funcyard_bindings.mcp.jsonrpc import Params
 from funcyard_bindings.mcp.versions import WITH_HANDSHAKE
 from funcyard_core.values import Value
 
@@ -36,16 +36,8 @@ class Request(NamedTuple):
         return self.version in WITH_HANDSHAKE
 
 
-def read_arguments(request: Request) -> dict[str, Any]:
-    try:
-        given = request.params.arguments or {}
-        return {name: msgspec.json.decode(text) for name, text in given.items()}
-    except NOT_JSON as error:
-        raise unreadable_params(error) from None
-
-
 def call_event(definition: Definition, request: Request, arguments: dict[str, Any]) -> Event:
-    """For a tool or a prompt. `arguments` is from `read_arguments`."""
+    """For a tool or a prompt. `arguments` is from `jsonrpc.read_arguments`."""
     name, written = request.params.name, request.params.arguments or {}
     texts = {key: _as_text(value, written[key]) for key, value in arguments.items()}
     context = {"name": name, "arguments": arguments} | _caller(request)

@@ -5,6 +5,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 
+from funcyard_core.config import MAX_DEPTH
+
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -16,6 +18,7 @@ UNSUPPORTED_VERSION = -32022
 
 Id = int | str
 
+TOO_DEEP = f"the JSON nests deeper than {MAX_DEPTH} levels"
 _MAX_QUOTED_CHARS = 200
 
 
@@ -96,9 +99,34 @@ def read_batch(text: bytes) -> list[Raw]:
 
 def read_params(message: Message) -> Params:
     try:
-        return _params.decode(message.params) or Params()
+        params = _params.decode(message.params) or Params()
     except NOT_JSON as error:
-        raise unreadable_params(error) from None
+        raise _unreadable_params(error) from None
+    if params.meta and nests_too_deep(params.meta.client):
+        raise _unreadable_params(TOO_DEEP)
+    return params
+
+
+def read_arguments(params: Params) -> dict[str, Any]:
+    try:
+        given = params.arguments or {}
+        arguments = {name: msgspec.json.decode(text) for name, text in given.items()}
+    except NOT_JSON as error:
+        raise _unreadable_params(error) from None
+    if nests_too_deep(arguments):
+        raise _unreadable_params(TOO_DEEP)
+    return arguments
+
+
+def nests_too_deep(document: Any) -> bool:
+    """JSON just within the parser's reach may be beyond that of the next code to encode it."""
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [each for each in level if type(each) in (dict, list)]
+        if not containers:
+            return False
+        level = [x for each in containers for x in (each.values() if type(each) is dict else each)]
+    return True
 
 
 def id_of_invalid(text: bytes | Raw) -> Id | None:
@@ -113,7 +141,7 @@ def invalid_request(why: str, status: int = 400) -> RpcError:
     return RpcError(INVALID_REQUEST, why, status=status)
 
 
-def unreadable_params(cause: Exception) -> RpcError:
+def _unreadable_params(cause: object) -> RpcError:
     return RpcError(INVALID_PARAMS, f"The params cannot be read: {_clipped(cause)}.")
 
 

@@ -15,6 +15,7 @@ from funcyard_bindings.mcp.jsonrpc import (
     METHOD_NOT_FOUND,
     RpcError,
     quoted,
+    read_arguments,
 )
 from funcyard_bindings.options import HostOptions
 from funcyard_core.redaction import redact
@@ -89,7 +90,7 @@ class Server:
 
     async def _call_tool(self, request: Request) -> Json:
         tool, invoker = _named(self._tools, "tool", request)
-        arguments = events.read_arguments(request)
+        arguments = read_arguments(request.params)
         if not request.has_handshake:
             versions.check_argument_headers(tool.input_schema, arguments, request.headers)
         _check_required(tool, arguments)
@@ -106,7 +107,7 @@ class Server:
 
     async def _get_prompt(self, request: Request) -> Json:
         prompt, invoker = _named(self._prompts, "prompt", request)
-        arguments = events.read_arguments(request)
+        arguments = read_arguments(request.params)
         _check_required(prompt, arguments)
         event = events.call_event(prompt, request, arguments)
         return await _run(invoker, event, partial(results.prompt_result, prompt))

@@ -31,6 +31,7 @@ BAD = [
     (tool(toolProperties="[" * 100_000), "toolProperties cannot be read"),
     (tool(toolProperties='[{"propertyName": "a", "isArray": "no"}]'), r"\$\[0\]\.isArray"),
     (tool(metadata="[1]"), "metadata cannot be read"),
+    (tool(metadata='{"a":' * 65 + "1" + "}" * 65), "nests deeper than 64"),
     (tool(useWorkerInputSchema=True), "has no inputSchema"),
     (tool(useWorkerInputSchema=True, inputSchema="null"), "has no inputSchema"),
     (tool(useWorkerInputSchema=True, inputSchema='{"type": "array"}'), "inputSchema cannot"),

@@ -13,6 +13,7 @@ META = {
     "io.modelcontextprotocol/clientCapabilities": {},
 }
 CALL = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "t", %s}}'
+NESTED = b"[" * 64 + b"]" * 64
 DEEP = b"[" * 100_000 + b"]" * 100_000
 
 
@@ -25,6 +26,7 @@ BAD = {  # body; status, code, id
     "cut short": (b'{"jsonrpc": "2.0", "id": 1', 400, -32700, None),
     "not UTF-8": (b'{"jsonrpc": "2.0", "method": "\xff"}', 400, -32700, None),
     "too deep": (CALL % (b'"arguments": {"a": %s}' % DEEP), 400, -32700, None),
+    "an argument 64 deep": (CALL % (b'"arguments": {"a": %s}' % NESTED), 200, -32602, 1),
     "a number": (b"7", 400, -32600, None),
     "another JSON-RPC": (message("ping") | {"jsonrpc": "1.0"}, 400, -32600, 1),
     "no method": ({"jsonrpc": "2.0", "id": "a"}, 400, -32600, "a"),
