@@ -70,6 +70,7 @@ class BindingContext:
     # The operator dials addresses that tenants chose, so there every address that a name
     # resolves to must pass this before anything is sent. It raises SourceUnavailable.
     check_address: Callable[[str], None] | None = None
+    in_process: bool = False  # the app runs in the host's process, so an event can crash the host
     # What one app's bindings share, such as clients. `Extensions.aclose` ends them.
     shared: dict[Any, Any] = field(default_factory=dict)
 

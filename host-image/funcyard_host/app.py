@@ -147,7 +147,13 @@ async def load_app(
 
     extensions = Extensions(
         BindingContext(
-            key, options.instance, settings, host.extensions, options.cores, _workload_identity
+            key,
+            options.instance,
+            settings,
+            host.extensions,
+            options.cores,
+            _workload_identity,
+            in_process=options.in_process,
         )
     )
     errors = {f.name: f.error for f in loaded.functions if f.error} | _worker_errors(pool)

@@ -43,7 +43,7 @@ class Watch:
 
 
 class Listening:
-    """A host's side of a trigger. `function(event)` may be async, and fails by returning False."""
+    """A host's side of a trigger. `function(event)` may be async. False or a Status fails it."""
 
     function = "work"
 
@@ -61,6 +61,8 @@ class Listening:
         try:
             result = self._function(event)
             result = await result if asyncio.iscoroutine(result) else result
+            if isinstance(result, Status):
+                return Outcome(result)
             return Outcome(Status.FAILED if result is False else Status.SUCCEEDED)
         finally:
             self.running -= 1
