@@ -7,9 +7,10 @@ import re
 import pytest
 
 from funcyard_bindings import network
+from funcyard_bindings.contract import Status
 from funcyard_core.errors import SourceUnavailable
 from funcyard_core.values import Value
-from tests.support.sources import until
+from tests.support.sources import StorageQueue, until
 
 SHORT_LEASE = {"FUNCYARD_LEASE_SECONDS": "2"}
 
@@ -65,13 +66,28 @@ async def test_an_output_reaches_a_listening_trigger_with_one_message_for_each_e
     assert sorted(texts(source, host)) == ["[plain", '{"a":1.50}', "é<&>"]
 
 
-async def test_a_failed_message_is_tried_five_times_and_then_kept_as_poison(source, app):
+@pytest.mark.parametrize("status", [Status.FAILED, Status.WORKER_LOST])
+async def test_a_failed_message_is_tried_five_times_and_then_kept_as_poison(source, app, status):
     await source.put(["bad", "good"])
-    host = app(source.settings).listen(source.trigger, lambda event: b"good" in event.value.data)
+    host = app(source.settings).listen(source.trigger, lambda e: b"good" in e.value.data or status)
     assert await until(source.poison) == ["bad"]
     await host.stop()
     assert sorted(texts(source, host)) == ["bad"] * 5 + ["good"]
     assert await source.left() == 0
+
+
+async def test_an_interrupted_call_costs_no_attempt_unless_the_source_counts_it(source, app):
+    await source.put(["bad"])
+
+    def interrupted(_):
+        first.stopping.set()
+        return Status.INTERRUPTED
+
+    first = app(source.settings).listen(source.trigger, interrupted)
+    await asyncio.wait_for(first.task, 30)
+    second = app(source.settings).listen(source.trigger, lambda _: False)
+    assert await until(source.poison, timeout_s=30) == ["bad"]  # within a lease
+    assert len(second.events) == (4 if isinstance(source, StorageQueue) else 5)
 
 
 async def test_a_job_that_outlasts_many_leases_runs_once_even_while_stopping(source, app):

@@ -116,3 +116,11 @@ async def test_the_first_extensions_separate_properties_make_a_connection(queue,
         "passwordSetting": "Password",
     }
     assert await app({"User": "tests", "Password": PASSWORD}).monitor(binding).backlog() == 0
+
+
+async def test_a_body_of_no_frames_or_of_many_arrives_whole(queue, app):
+    texts = ["", "é" * 400_000, "small"]
+    await queue.create()
+    await queue.put(texts)
+    events = await app(queue.settings).listen(queue.trigger).has(3)
+    assert [event.value.data.decode() for event in events] == texts

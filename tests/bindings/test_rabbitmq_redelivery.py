@@ -2,6 +2,7 @@
 
 import asyncio
 
+import aio_pika
 import pytest
 
 from tests.support.relay import Relay
@@ -131,3 +132,60 @@ async def test_an_outcome_that_never_reaches_the_broker_is_reported(queue, app):
         gate.set()
         await host.stop()
     assert any("may run again" in error for error in host.errors)
+
+
+@pytest.mark.parametrize("arguments", [{}, QUORUM], ids=["classic", "quorum"])
+async def test_only_the_message_that_crashes_an_in_process_host_ends_in_poison(
+    each_rabbitmq, app, arguments
+):
+    queue, finished, hosts = RabbitQueue(each_rabbitmq), [], []
+    others = [b"m%02d" % number for number in range(25)]
+    await queue.create(arguments=arguments)
+    async with queue.client() as channel:
+        await (await channel.get_queue(queue.name)).bind("amq.direct", f"to-{queue.name}")
+        exchange = await channel.get_exchange("amq.direct")
+        for body in (b"fatal", *others):
+            await exchange.publish(aio_pika.Message(body), f"to-{queue.name}")
+
+    async def work(event):
+        if event.value.data == b"fatal":
+            hosts[-1].task.cancel()
+        # The first two hosts crash with every message running.
+        await asyncio.sleep(99 if len(hosts) <= 2 or event.value.data == b"fatal" else 0)
+        finished.append(event)
+
+    async def is_over():
+        if not hosts or hosts[-1].task.done():
+            hosts.append(app(queue.settings, in_process=True).listen(queue.trigger, work))
+        return len(finished) >= len(others) and await queue.poison()
+
+    assert await until(is_over) == ["fatal"]
+    await hosts[-1].stop()
+    # A quorum queue adds a loss to what is on its way when the first suspect stops the consumer.
+    assert bodies(*hosts).count("fatal") in ((6, 7) if arguments else (7,))
+    headers = [event.metadata["BasicProperties"]["Headers"] for event in finished]
+    assert {each["x-funcyard-losses"] for each in headers} <= {2, 3}
+    assert await queue.left() == 0
+    assert sorted(event.value.data for event in finished) == others
+    route = {"Exchange": "amq.direct", "RoutingKey": f"to-{queue.name}", "Redelivered": True}
+    assert all(route.items() <= event.metadata.items() for event in finished)
+
+
+async def test_a_suspect_waits_for_an_idle_instance_and_then_runs_alone(queue, app):
+    gate, company = asyncio.Event(), []
+
+    async def work(event):
+        await (gate.wait() if event.value.data == b"first" else asyncio.sleep(0.05))
+        if event.value.data == b"suspect":
+            company.append(host.running - 1)
+
+    await queue.put(["first"])
+    host = app(queue.settings, in_process=True).listen(queue.trigger, work)
+    await host.has(1)
+    await queue.put(["suspect"], headers={"x-funcyard-losses": 2})
+    await until(queue.left)  # it has been handed back, and nothing takes it
+    await queue.put(["later"] * 3)
+    gate.set()
+    await until(lambda: company and len(host.events) == 5 and not host.running)
+    await host.stop()
+    assert (company, await queue.left(), any(host.errors)) == ([0], 0, False)

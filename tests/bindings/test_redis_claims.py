@@ -188,3 +188,22 @@ async def test_where_azure_gives_text_the_bytes_come_beside_it(source, app, capl
     assert [*map(source.text, json.loads(event.value.data))] == ["\ufffd\x00"]
     assert event.metadata["Base64"] == [original]
     assert "not UTF-8" in caplog.text
+
+
+async def test_a_busy_instance_leaves_a_suspect_to_an_idle_one(each_redis, app, short_lease):
+    items = RedisList(each_redis)
+    prefix = f"{{{items.name}}}:funcyard:v1"
+    await items.put(["long"])
+    busy = app(items.settings).listen(items.trigger, lambda _: asyncio.sleep(99))
+    await busy.has(1)
+    async with items.client() as client:
+        await client.hset(f"{prefix}:items", "f.1.1", "suspect")
+        await client.hset(f"{prefix}:retries", "f.1.1:lapses", 1)
+        await client.zadd(f"{prefix}:leases", {"f.1.1": 1_700_000_000_000})
+        await until(lambda: client.zcount(f"{prefix}:leases", 0, 0))  # handed back
+    idle = app(items.settings).listen(items.trigger)
+    await idle.has(1)
+    await idle.stop()
+    await items.put(["next"])
+    await busy.has(2)
+    assert (texts(items, busy), texts(items, idle)) == (["long", "next"], ["suspect"])

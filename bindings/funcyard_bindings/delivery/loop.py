@@ -7,7 +7,8 @@ with its last task.
 
 A message that must run alone is a *suspect*. It starts only after a step that began with no other
 message held and took none, so that a crash can cost no other message anything. A busy instance
-hands a suspect back, and takes nothing for a while so as to become idle.
+hands a suspect back, and takes nothing for a while so as to become idle. Suspects come in groups,
+since a crash loses all that was running, so after one the loop takes single messages.
 """
 
 import asyncio
@@ -44,6 +45,7 @@ class _Loop(Generic[M]):
         self._room = 0  # at the last step
         self._empty_polls = 0
         self._suspect: M | None = None  # held, and not yet started
+        self._last_was_suspect = False
         self._paused_until_s = 0.0  # take nothing until then, unless no message is held
 
     async def run(self) -> None:
@@ -73,6 +75,8 @@ class _Loop(Generic[M]):
             self._paused_until_s = 0
         paused = self._stopping.is_set() or time.monotonic() < self._paused_until_s
         self._room = 0 if paused else source.room(held)
+        if self._last_was_suspect:
+            self._room = min(self._room, 1)
         taken = await source.take(self._room)
         self._running.report("")
         if taken:
@@ -108,7 +112,10 @@ class _Loop(Generic[M]):
         actions = {
             m: policy.before_call(source.rules, source.attempts(m), leaving=leaving) for m in taken
         }
-        if suspects := [m for m, action in actions.items() if action is Action.RUN_ALONE]:
+        suspects = [message for message, action in actions.items() if action is Action.RUN_ALONE]
+        if now_s >= self._paused_until_s:
+            self._last_was_suspect = bool(suspects)
+        if suspects:
             if idle:
                 self._suspect, self._paused_until_s = suspects[0], math.inf
                 del actions[self._suspect]

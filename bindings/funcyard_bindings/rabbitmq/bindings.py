@@ -1,4 +1,4 @@
-"""The trigger and the output, as the registry opens them."""
+"""The trigger, its monitor and the output, as the registry opens them."""
 
 import asyncio
 
@@ -9,17 +9,31 @@ from funcyard_bindings.contract import Binding, BindingContext, Expand, Invoker,
 from funcyard_bindings.options import HostOptions, required, shared
 from funcyard_bindings.payloads import items
 from funcyard_bindings.rabbitmq.broker import Broker
-from funcyard_bindings.rabbitmq.consumer import Consumer
 from funcyard_bindings.rabbitmq.properties import PERSISTENT
+from funcyard_bindings.rabbitmq.source import RabbitSource
 from funcyard_core.values import Value
 
 
+def _prefetch(context: BindingContext) -> int:
+    return HostOptions(context, "rabbitMQ").number("prefetchCount", 30, 1, 65535)
+
+
 class RabbitTrigger(Trigger):
-    def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
+        # Each listener makes its own connections. These two lines only check the binding.
+        Broker(binding, context)
+        required(binding, "queueName")
+        self._binding, self._context, self._prefetch = binding, context, _prefetch(context)
+
+    async def listen(self, invoker: Invoker) -> None:
+        await RabbitSource(self._binding, self._context, self._prefetch, invoker).listen()
+
+
+class RabbitMonitor:
+    def __init__(self, binding: Binding, context: BindingContext) -> None:
         self._broker = Broker(binding, context)
         self._queue = required(binding, "queueName")
-        self._binding, self._context = binding, context
-        self.target = HostOptions(context, "rabbitMQ").number("prefetchCount", 30, 1, 65535)
+        self._target = _prefetch(context)
 
     async def read(self) -> Reading:
         async def ready() -> int:
@@ -28,10 +42,7 @@ class RabbitTrigger(Trigger):
                 return (await channel.queue_declare(self._queue, passive=True)).message_count or 0
 
         # AMQP tells only how many messages are ready.
-        return Reading(await network.measure(ready), self.target, counts_running=False)
-
-    async def listen(self, invoker: Invoker) -> None:
-        await Consumer(self._binding, self._context, self.target, invoker).listen()
+        return Reading(await network.measure(ready), self._target, counts_running=False)
 
     async def aclose(self) -> None:
         await self._broker.aclose()

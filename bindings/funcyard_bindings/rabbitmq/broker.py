@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import aio_pika
@@ -18,10 +18,11 @@ from funcyard_bindings import network
 from funcyard_bindings.contract import Binding, BindingContext
 from funcyard_bindings.options import HostOptions, connection_string, lease_s, number, required
 from funcyard_bindings.rabbitmq.frames import RawReader
+from funcyard_bindings.rabbitmq.message import Message
 from funcyard_core.config import is_true, missing_setting
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 
-# It logs every failed dial with a traceback. We report each cause once, in the app's status.
+# The library logs every failed dial with a traceback. The app's status gives each cause once.
 logging.getLogger("aiormq").setLevel(logging.CRITICAL)
 
 _CONFIRM_S = 30
@@ -61,7 +62,7 @@ def _address(binding: Binding, context: BindingContext, setting: str) -> URL:
 class Broker(TransportFactory):
     """One connection, dialled again whenever it is needed and has been lost.
 
-    With `raw`, messages arrive with their properties undecoded; see `frames`.
+    With `raw`, deliveries bypass the library and go to `consumers`; see `frames`.
     """
 
     def __init__(self, binding: Binding, context: BindingContext, raw: bool = False) -> None:
@@ -81,17 +82,19 @@ class Broker(TransportFactory):
         verify = not (is_true(binding.get(flag.lower())) or is_true(options.get(flag, False)))
         tls = network.broker_tls(context, self.setting, verify) if url.scheme == "amqps" else None
         self._endpoint = network.Endpoint(url.host, url.port or (5671 if tls else 5672), tls)
-        # The query is ours alone: in the library's hands it can name files to read.
+        # The app's query is dropped, because the library would read the files that it names.
         self._url = url.with_query(heartbeat=max(lease_s(context) // 3, 2))
         self.key = (self._url, self._endpoint)
         self._context, self._raw = context, raw
+        self.consumers: dict[int, Callable[[Message], None]] = {}  # by channel number
         self._returned: Counter[str] = Counter()
         self._connection: aio_pika.Connection | None = None
         self._channel: AbstractChannel | None = None
         self._lock = asyncio.Lock()
 
     async def create(self, url: URL, **_: Any) -> network.Streams:
-        reader = RawReader(self._returned) if self._raw else None
+        self.consumers = {}  # the new connection numbers its channels afresh
+        reader = RawReader(self.consumers, self._returned) if self._raw else None
         return await network.open_streams(self._context, self._endpoint, reader)
 
     def unavailable(self, queue: str, why: BaseException | str) -> SourceUnavailable:
@@ -114,7 +117,7 @@ class Broker(TransportFactory):
             if task is not None and task.cancelling():
                 raise asyncio.CancelledError from None
             if timeout.expired():
-                if connection in (None, self._connection):  # and not one dialled since, by another
+                if connection in (None, self._connection):  # unless another call has dialled anew
                     await self.aclose()
                 raise self.unavailable(queue, TimeoutError()) from None
             original = error if isinstance(error, aiormq.AMQPChannelError) else None
@@ -125,7 +128,7 @@ class Broker(TransportFactory):
             return await self._open_channel(confirms=False)
 
     async def channel(self) -> AbstractChannel:
-        """The one for publishing and asking. The broker closes it whenever it refuses either."""
+        """The shared channel for publishing and counting. Any refusal by the broker closes it."""
         if self._channel is None or self._channel.is_closed:
             async with self._lock:
                 if self._channel is None or self._channel.is_closed:
@@ -159,7 +162,7 @@ class Broker(TransportFactory):
             raise self.unavailable(queue, _NO_QUEUE)
 
     async def declare(self, queue: str, **how: Any) -> int:
-        """On a channel of its own, for a refusal would fail all that shares one."""
+        """Declare a queue, on a new channel: a refusal fails every call on its channel."""
         async with self.using(queue):
             channel = await self.new_channel()
             declared = await channel.queue_declare(queue, **how)

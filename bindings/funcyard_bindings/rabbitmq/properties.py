@@ -67,15 +67,23 @@ class Properties(Struct, frozen=True):
         return max(found, 0) if isinstance(found, int) else 0
 
     def with_count(self, header: bytes, count: int) -> "Properties":
-        return Properties(self.fields, (*self.headers, (header, b"I" + count.to_bytes(4))))
+        value = b"I" + min(count, 2**31 - 1).to_bytes(4)
+        return Properties(self.fields, (*self.headers, (header, value)))
+
+    def text(self, header: bytes) -> bytes | None:
+        return next((v[5:] for name, v in self.headers if name == header and v[:1] == b"S"), None)
+
+    def with_text(self, header: bytes, text: bytes) -> "Properties":
+        value = b"S" + len(text).to_bytes(4) + text
+        return Properties(self.fields, (*self.headers, (header, value)))
 
     def without(self, *names: str | bytes) -> "Properties":
-        """A text names a property, and bytes name a header."""
+        """A copy without these. A `str` names a property, and `bytes` name a header."""
         fields = {name: field for name, field in self.fields.items() if name not in names}
         return Properties(fields, tuple(each for each in self.headers if each[0] not in names))
 
     def metadata(self) -> dict[str, Any]:
-        """As Azure's host writes the .NET client's BasicProperties in JSON."""
+        """The properties as Azure's host gives them: the .NET client's BasicProperties, in JSON."""
         shown: dict[str, Any] = _ABSENT | {"Timestamp": {"UnixTime": 0}}
         for name, field in self.fields.items():
             if name == "Timestamp":

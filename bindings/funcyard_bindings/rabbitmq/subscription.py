@@ -3,12 +3,12 @@
 RabbitMQ closes a channel that leaves a message unacknowledged for `consumer_timeout`, 30 minutes by
 default, and delivers the message again. It has no call to ask for more time. But a message that is
 acknowledged in a transaction no longer counts as unacknowledged, and still returns to its queue if
-the channel ends without a commit. So a channel with a long job *holds* its messages in this way.
+the channel ends without a commit. So a channel with a long call *holds* its messages in this way.
 
 A commit covers the whole channel. To settle one held message, all the acknowledgements are rolled
 back, its own is committed, and the others are made again. The timeout applies in between, so the
 four are sent in one write, and the consumer moves on to a new channel and leaves this one to its
-long jobs.
+long calls.
 """
 
 import asyncio
@@ -18,11 +18,12 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, cast
 
 import aiormq
-from aiormq.abc import AbstractChannel, ChannelFrame, DeliveredMessage
+from aiormq.abc import AbstractChannel, ChannelFrame
 from pamqp.base import Frame
 from pamqp.commands import Basic, Tx
 
 from funcyard_bindings.rabbitmq.broker import Broker
+from funcyard_bindings.rabbitmq.frames import ack_frame
 from funcyard_bindings.rabbitmq.message import Message
 from funcyard_core.errors import SourceUnavailable
 
@@ -30,13 +31,19 @@ from funcyard_core.errors import SourceUnavailable
 _ARGUMENTS: dict[str, Any] = {"x-consumer-timeout": 2**31 - 1}
 
 
-class Outcome(enum.Enum):
-    DONE = enum.auto()
-    REJECTED = enum.auto()  # dead-lettered, or dropped
-    HANDED_BACK = enum.auto()
+async def _never(_: object) -> None:
+    """The library's callback for deliveries, which it is never shown; see `frames`."""
+
+
+class Settlement(enum.Enum):
+    ACK = enum.auto()
+    REJECT = enum.auto()  # dead-lettered, or dropped
+    REQUEUE = enum.auto()
 
 
 class Subscription:
+    """One channel's consumers, and the settling of the messages that came on it."""
+
     def __init__(
         self,
         broker: Broker,
@@ -47,13 +54,18 @@ class Subscription:
     ) -> None:
         self.capacity = 0  # how many messages its consumers may have between them
         self.holding = False
+        self.frame_max = channel.connection.connection_tune.frame_max
         self.loss: SourceUnavailable | None = None
         self._broker, self._queue, self._channel = broker, queue, channel
         self._delivered, self._lost = delivered, lost
         self._consumers: list[str] = []
         self._closing = False
+        self._acks: list[
+            bytes
+        ] = []  # frames that leave together, after this turn of the event loop
         # An acknowledgement means one thing inside a transaction and another before it.
         self._lock = asyncio.Lock()
+        broker.consumers[channel.number] = self._arrived
         channel.closing.add_done_callback(self._closed)
         channel.on_consumer_cancel_callbacks.add(
             lambda _: self._lose("it cancelled the consumer; the queue may have been deleted")
@@ -65,14 +77,9 @@ class Subscription:
 
     async def consume(self, count: int) -> None:
         """Take that many more at a time. A consumer's prefetch is fixed, so this adds one."""
-
-        async def delivered(delivery: DeliveredMessage) -> None:
-            if self.loss is None:
-                self._delivered(self, Message(delivery))
-
         async with self._lock, self._using() as channel:
             await channel.basic_qos(prefetch_count=count)
-            started = await channel.basic_consume(self._queue, delivered, arguments=_ARGUMENTS)
+            started = await channel.basic_consume(self._queue, _never, arguments=_ARGUMENTS)
             self._consumers.append(started.consumer_tag or "")
             self.capacity += count
 
@@ -91,44 +98,74 @@ class Subscription:
                 await channel.tx_select()
             await channel.basic_ack(0, multiple=True)
 
-    async def settle(self, tag: int, outcome: Outcome) -> None:
-        async with self._lock:
-            channel = self._channel
-            frames: list[Frame] = [
-                Basic.Ack(tag)
-                if outcome is Outcome.DONE
-                else Basic.Nack(tag, requeue=outcome is Outcome.HANDED_BACK)
-            ]
+    async def settle(self, tag: int, how: Settlement) -> None:
+        channel = self._channel
+        if how is Settlement.ACK and not (self.holding or self.loss or self._lock.locked()):
+            if not self._acks:
+                asyncio.get_running_loop().call_soon(self._send_acks)
+            self._acks.append(ack_frame(channel.number, tag))
+            return
+        requeue = how is Settlement.REQUEUE
+        frames: list[Frame] = [
+            Basic.Ack(tag) if how is Settlement.ACK else Basic.Nack(tag, requeue=requeue)
+        ]
+        async with self._lock, self._using():
             if self.holding:
                 frames = [Tx.Rollback(), *frames, Tx.Commit(), Basic.Ack(0, multiple=True)]
             written = ChannelFrame.marshall(channel.number, frames)
-            outgoing = channel.connection.write_queue
-            if not (self.holding or self.loss or channel.is_closed or outgoing.full()):
-                return outgoing.put_nowait(written)  # the usual case, which needs no timer
-            async with self._using():
-                # The channel's own task, so that it fails as soon as the channel closes.
-                await channel.create_task(self._write(written, replies=2 if self.holding else 0))
+            # The channel's own task, so that it fails as soon as the channel closes.
+            await channel.create_task(self._write(written, replies=2 if self.holding else 0))
+
+    async def flush(self) -> None:
+        """Return once the broker has read every settlement so far. Any request would do."""
+        async with self._lock:
+            if not self._closing:
+                async with self._using() as channel:
+                    await channel.basic_qos(prefetch_count=1)  # `consume` sets its own
 
     async def close(self) -> None:
-        """This follows the acknowledgements, so once it is answered they have arrived."""
+        """Close the channel. The broker answers once it has read every settlement."""
         self._closing = True
         if not self._channel.is_closed:
             async with self._broker.using(self._queue):
+                await self._write_acks()
                 await self._channel.close()
 
+    def _arrived(self, message: Message) -> None:
+        if self.loss is None and not self._closing:
+            self._delivered(self, message)
+
+    def _send_acks(self) -> None:
+        outgoing = self._channel.connection.write_queue
+        if self.loss is not None or self._channel.is_closed:
+            self._acks.clear()  # the channel's loss is reported, and its messages come again
+        elif outgoing.full():
+            asyncio.get_running_loop().call_later(0.01, self._send_acks)
+        elif self._acks:
+            outgoing.put_nowait(self._take_acks())
+
+    async def _write_acks(self) -> None:
+        if self._acks:
+            await self._channel.connection.write_queue.put(self._take_acks())
+
+    def _take_acks(self) -> ChannelFrame:
+        acks, self._acks = self._acks, []
+        return ChannelFrame(b"".join(acks), should_close=False)
+
     async def _write(self, frames: ChannelFrame, replies: int) -> None:
-        """The library's own calls would each wait for their reply before the next is sent."""
+        """Send frames in one write. The library's calls would each wait for a reply first."""
         await self._channel.connection.write_queue.put(frames)
         for _ in range(replies):
             await cast(aiormq.Channel, self._channel).rpc_frames.get()
 
     @contextlib.asynccontextmanager
     async def _using(self) -> AsyncIterator[AbstractChannel]:
-        """After any failure the channel's state is unknown, so it counts as lost."""
+        """The channel, for a request. After any failure its state is unknown, so it is lost."""
         try:
             if self.loss is not None:
                 raise self.loss
             async with self._broker.using(self._queue):
+                await self._write_acks()
                 yield self._channel
         except SourceUnavailable as error:
             self._lose(error)
