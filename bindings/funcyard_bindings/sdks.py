@@ -15,6 +15,7 @@ from funcyard_core.errors import SourceUnavailable
 
 # Each package, and the module that is imported for it.
 _MODULES = {
+    "azure-core": "azure.core.pipeline.policies",
     "azure-data-tables": "azure.data.tables.aio",
     "azure-identity": "azure.identity.aio",
     "azure-storage-blob": "azure.storage.blob.aio",

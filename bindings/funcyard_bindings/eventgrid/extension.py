@@ -25,7 +25,7 @@ class EventGridExtension(Extension):
         return self._triggers.setdefault(function, EventGridTrigger(binding))
 
     def output(self, binding: Binding) -> Output:
-        # Here, so that an app with only the trigger does not wait for azure-core's import.
+        # Here, so that an app with only the trigger does not wait for aiohttp's import.
         from funcyard_bindings.eventgrid.output import EventGridOutput
 
         return EventGridOutput(binding, self.context)

@@ -1,7 +1,7 @@
 """Publishing to an Event Grid topic or domain, by key or by identity.
 
 Requests go through azure-core's pipeline, which is what Microsoft's azure-eventgrid client uses for
-keys, tokens and retries. That client itself is not used, since it parses and rewrites the events:
+tokens and retries. That client itself is not used, since it parses and rewrites the events:
 long decimals are rounded, and text that is not ASCII takes up to three times the bytes.
 """
 
@@ -10,17 +10,13 @@ from typing import Any
 
 import aiohttp
 import msgspec
-from azure.core.credentials import AzureKeyCredential
-from azure.core.exceptions import AzureError
-from azure.core.pipeline import AsyncPipeline, policies
-from azure.core.pipeline.transport import AioHttpTransport
-from azure.core.rest import HttpRequest
 from yarl import URL
 
 from funcyard_bindings import network
 from funcyard_bindings.contract import Binding, BindingContext
-from funcyard_bindings.credentials import app_credential
+from funcyard_bindings.credentials import Credential, app_credential
 from funcyard_bindings.options import connection_string, required, shared
+from funcyard_bindings.sdks import Sdk
 from funcyard_core.config import Settings, could_name_a_setting, missing_setting
 from funcyard_core.errors import AppConfigError, SourceUnavailable
 
@@ -47,10 +43,12 @@ class _Session:
 
 
 class Topic:
+    """The topic that an output binding names, and the key or identity that opens it."""
+
     def __init__(self, binding: Binding, context: BindingContext) -> None:
-        self._context = context
+        self._context, self._sdk = context, Sdk(context, "azure-core")
         settings = context.settings
-        self._authenticate: Any
+        self._credential: Credential | str  # the app's identity, or the topic's key
         if connection := str(binding.get("connection", "")).strip():
             if binding.get("topicendpointuri") or binding.get("topickeysetting"):
                 raise AppConfigError(
@@ -65,45 +63,55 @@ class Topic:
                     "token is sent there."
                 )
             ids = (settings.get(f"{connection}__{name}", "") for name in ("clientId", "tenantId"))
-            credential = app_credential(context, *ids)
-            self._authenticate = policies.AsyncBearerTokenCredentialPolicy(credential, _SCOPE)
+            self._credential = app_credential(context, *ids)
             self._remedy = "Give the app's identity the role EventGrid Data Sender on the topic."
         else:
             self._setting = required(binding, "topicEndpointUri")
             self._url = _address(self._setting, _value(settings, "topicEndpointUri", self._setting))
             key_setting = required(binding, "topicKeySetting")
-            key = AzureKeyCredential(_value(settings, "topicKeySetting", key_setting))
-            self._authenticate = policies.AzureKeyCredentialPolicy(key, "aeg-sas-key")
+            self._credential = _value(settings, "topicKeySetting", key_setting)
             self._remedy = f"Check the key in the app setting {key_setting!r}."
 
     async def publish(self, body: bytes, content_type: str) -> None:
+        where = f"The Event Grid topic in the app setting {self._setting!r}"
+        try:
+            await self._sdk.load()
+            async with asyncio.timeout(PUBLISH_S):
+                status, answer = await self._post(body, content_type)
+        except (TimeoutError, SourceUnavailable) as error:
+            raise SourceUnavailable(f"{where} cannot be used: {network.cause(error)}.") from None
+        if not 200 <= status < 300:
+            why = self._remedy if status in (401, 403) else _reason(answer)
+            raise SourceUnavailable(f"{where} answered {status}. {why}".strip())
+
+    async def _post(self, body: bytes, content_type: str) -> tuple[int, bytes]:
+        from azure.core.exceptions import AzureError
+        from azure.core.pipeline import AsyncPipeline, policies
+        from azure.core.pipeline.transport import AioHttpTransport
+        from azure.core.rest import HttpRequest
+
         transport = AioHttpTransport(
             session=shared(self._context, _Session, _Session).http,
             session_owner=False,
             connection_timeout=network.CONNECT_S,
             read_timeout=network.REPLY_S,
         )
-        retry = policies.AsyncRetryPolicy(
-            retry_total=_RETRIES,
-            retry_connect=_RETRIES,
-            retry_read=_RETRIES,
-            retry_status=_RETRIES,
-            retry_backoff_factor=BACKOFF_S,
-        )
+        retries = {f"retry_{kind}": _RETRIES for kind in ("total", "connect", "read", "status")}
         # With no redirect policy, the key goes to the topic's own address and nowhere else.
-        pipeline = AsyncPipeline[Any, Any](transport, [retry, self._authenticate])
+        steps: list[Any] = [policies.AsyncRetryPolicy(**retries, retry_backoff_factor=BACKOFF_S)]
         headers = {"Content-Type": content_type}
+        if isinstance(self._credential, str):
+            headers["aeg-sas-key"] = self._credential
+        else:
+            steps.append(policies.AsyncBearerTokenCredentialPolicy(self._credential, _SCOPE))
         request = HttpRequest("POST", str(self._url), headers=headers, content=body)
-        where = f"The Event Grid topic in the app setting {self._setting!r}"
         try:
-            async with asyncio.timeout(PUBLISH_S):
-                # An event that is sent twice has one id, and subscribers must expect repeats.
-                reply = (await pipeline.run(request, retry_on_methods=["POST"])).http_response
-        except (AzureError, OSError, SourceUnavailable) as error:
-            raise SourceUnavailable(f"{where} cannot be used: {network.cause(error)}.") from None
-        if not 200 <= reply.status_code < 300:
-            why = self._remedy if reply.status_code in (401, 403) else _reason(reply.content)
-            raise SourceUnavailable(f"{where} answered {reply.status_code}. {why}".strip())
+            # A retry may publish an event twice. It keeps its id, and subscribers expect repeats.
+            sent = await AsyncPipeline(transport, steps).run(request, retry_on_methods=["POST"])
+        except (AzureError, OSError) as error:
+            raise SourceUnavailable(network.cause(error)) from None
+        reply: Any = sent.http_response
+        return reply.status_code, reply.content
 
 
 def _value(settings: Settings, property: str, name: str) -> str:

@@ -3,18 +3,21 @@
 import asyncio
 from collections.abc import Sequence
 
+from funcyard_bindings.batches import batch, takes_batches
 from funcyard_bindings.contract import Binding, Event, Invoker, Trigger
 from funcyard_bindings.event_grid_protocol import GridEvent, parse_events
 from funcyard_bindings.payloads import is_binary
-from funcyard_core.values import Kind, Value, collection
+from funcyard_core.values import Kind, Value
 
 # For one delivery. Azure starts a call for every event at once, which can be thousands.
 MAX_CONCURRENT_CALLS = 100
 
 
 class EventGridTrigger(Trigger):
+    """One function's trigger. It listens to nothing: the webhook calls `deliver`."""
+
     def __init__(self, binding: Binding) -> None:
-        self._many = str(binding.get("cardinality", "")).lower() == "many"
+        self._many = takes_batches(binding)
         as_text = str(binding.get("datatype", "")).lower() == "string"
         self._kind: Kind = "bytes" if is_binary(binding) else "string" if as_text else "json"
 
@@ -38,12 +41,9 @@ class EventGridTrigger(Trigger):
         return Event(Value(self._kind, event.text), {"data": event.fields.get("data")})
 
     def _batch(self, events: Sequence[GridEvent]) -> Event:
-        texts = [event.text for event in events]
-        if self._kind == "bytes":
-            value = collection("collection_bytes", texts)
-        elif self._kind == "string":
-            value = collection("collection_string", map(bytes.decode, texts))
+        if self._kind == "json":
+            value = Value("json", b"[%s]" % b",".join(event.text for event in events))
         else:
-            value = Value("json", b"[%s]" % b",".join(texts))
+            value = batch([self._single(event) for event in events]).value
         # Unlike other triggers' batches, this one's metadata keeps its name: no `dataArray`.
         return Event(value, {"data": [event.fields.get("data") for event in events]})

@@ -1,6 +1,7 @@
 """Azure Storage: queues, blobs and tables."""
 
 from funcyard_bindings.contract import Declaration
+from funcyard_bindings.event_grid_protocol import MAX_DELIVERY_BYTES
 
 DECLARATION = Declaration(
     product="Storage",
@@ -18,4 +19,6 @@ DECLARATION = Declaration(
         },
         "blobs": {"maxDegreeOfParallelism": True, "poisonBlobThreshold": True},
     },
+    webhook="blobs",
+    webhook_max_bytes=MAX_DELIVERY_BYTES,
 )

@@ -24,6 +24,11 @@ _LOGS_S = 2 * 3600
 _EVENT_LIFE_S = 24 * 3600
 
 
+def function_ids(function: str) -> tuple[str, ...]:
+    """The ways in which an Event Grid subscription may name a function. The first is the usual."""
+    return f"Host.Functions.{function}", f"Functions.{function}", function
+
+
 class AzureWork(msgspec.Struct, rename="pascal"):
     """A message in Azure's queue, which all of an app's blob triggers share."""
 
@@ -38,8 +43,7 @@ class AzureWork(msgspec.Struct, rename="pascal"):
         return Version(self.blob_name, self.etag, self.blob_type)
 
     def is_for(self, function: str) -> bool:
-        """An Event Grid subscription may name the function in any of these ways."""
-        return self.function_id in (f"Host.Functions.{function}", f"Functions.{function}", function)
+        return self.function_id in function_ids(function)
 
 
 class _ScanInfo(msgspec.Struct, rename="pascal"):

@@ -76,7 +76,7 @@ class Scan:
         self.container, pattern = split_path(required(binding, "path"))
         self.pattern = BlobPattern(pattern)
         self.watched = f"{self.account}/{self.container}"
-        # Event Grid tells only of new blobs, so the scan that stands in for it skips the old.
+        # Event Grid tells only of new blobs, so the scan that backs it up skips the old.
         self.only_new = str(binding.get("source", "")).lower() == "eventgrid"
 
         self.function_id = f"Host.Functions.{function}"

@@ -45,9 +45,9 @@ class BlobTrigger(Trigger):
     def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
         self._binding, self._context = binding, context
         self._base64 = uses_base64(context)
-        self._scan = Scan(function, binding, context)
-        self._work = self._scan.work
-        self._events = {self._scan.connection: BlobEvents(binding, context)}
+        self.scan = Scan(function, binding, context)
+        self._work = self.scan.work
+        self._events = {self.scan.connection: BlobEvents(binding, context)}
         at_once = parallelism(context)
         batch_size = min(at_once // 2 or 1, MAX_BATCH)
         attempts = HostOptions(context, "blobs").number("poisonBlobThreshold", MAX_ATTEMPTS)
@@ -56,7 +56,7 @@ class BlobTrigger(Trigger):
         self._polling = Polling(batch_size, at_once - batch_size, attempts, longest_poll_s)
 
     async def listen(self, invoker: Invoker) -> None:
-        scan, queue = self._scan, self._work.queue
+        scan, queue = self.scan, self._work.queue
         scanning = Running(invoker)
         scanner = Scanner(scan, scanning, standing_by=lambda: wake_pollers(self._context, queue))
         poller = Poller(
@@ -87,8 +87,8 @@ class BlobTrigger(Trigger):
         _, name = split_path(text)
         if not name:
             raise ValueError("Name the blob as a container, a slash and a name.")
-        events = self._events[self._scan.connection]
-        await events.run(invoker, text, "", self._scan.pattern.match(name) or {})
+        events = self._events[self.scan.connection]
+        await events.run(invoker, text, "", self.scan.pattern.match(name) or {})
 
     async def _run(self, invoker: Invoker, message: Message) -> Outcome:
         if (work := decode(message, Work)) is None:
@@ -110,11 +110,11 @@ class BlobTrigger(Trigger):
     def _captures(self, work: Work) -> dict[str, str]:
         """The path's captures. After an edit that excludes the blob, the old pattern gives them."""
         name = work.blob.name
-        return self._scan.pattern.match(name) or BlobPattern(work.pattern).match(name) or {}
+        return self.scan.pattern.match(name) or BlobPattern(work.pattern).match(name) or {}
 
     async def _connection_to(self, work: Work) -> str | None:
         """The name of a connection that reaches the work's account, if the app still has one."""
-        scan = self._scan
+        scan = self.scan
         for connection in (scan.connection, work.connection, ""):
             with contextlib.suppress(AppConfigError):
                 if account_name(open_client(self._context, connection, "blob")) == work.account:
@@ -129,7 +129,7 @@ class BlobTrigger(Trigger):
         log.warning(
             "%s cannot reach %r in the account %s. It waits in the queue %s, and will run when "
             "the trigger's connection names that account again.",
-            self._scan.function,
+            self.scan.function,
             work.path,
             work.account,
             queue.name,
@@ -144,7 +144,7 @@ class BlobTrigger(Trigger):
             return
         notice = {
             "Type": "BlobTrigger",
-            "FunctionId": self._scan.function_id,
+            "FunctionId": self.scan.function_id,
             "BlobType": work.blob.blob_type,
             "ContainerName": work.container,
             "BlobName": work.blob.name,
@@ -155,6 +155,6 @@ class BlobTrigger(Trigger):
             queue = Queue(open_client(self._context, connection, "queue"), POISON_QUEUE)
             await queue.send(text)
         except (AppConfigError, SourceUnavailable):  # some kinds of account have no queues
-            queue = Queue(self._scan.queues, POISON_QUEUE)
+            queue = Queue(self.scan.queues, POISON_QUEUE)
             await queue.send(text)
         wake_pollers(self._context, queue)
