@@ -18,6 +18,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from funcyard_core.config import Settings
+from funcyard_core.identity import WorkloadIdentity as WorkloadIdentity
 from funcyard_core.values import Value
 
 # A binding's JSON with lower-case keys. The registry resolves `%settings%` in it.
@@ -48,16 +49,6 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class WorkloadIdentity:
-    """The app's own service account, for connections that name no secret."""
-
-    client_id: str
-    tenant_id: str
-    authority_host: str
-    token: Callable[[], Awaitable[str]]
-
-
-@dataclass(frozen=True)
 class BindingContext:
     """What an extension knows of the app that it serves."""
 
@@ -67,9 +58,6 @@ class BindingContext:
     extensions: Mapping[str, Any]  # from host.json; lower-case keys
     cores: int = 1
     identity: Callable[[], Awaitable[WorkloadIdentity | None]] | None = None
-    # The operator dials addresses that tenants chose, so there every address that a name
-    # resolves to must pass this before anything is sent. It raises SourceUnavailable.
-    check_address: Callable[[str], None] | None = None
     in_process: bool = False  # the app runs in the host's process, so an event can crash the host
     # What one app's bindings share, such as clients. `Extensions.aclose` ends them.
     shared: dict[Any, Any] = field(default_factory=dict)
@@ -154,7 +142,12 @@ class Reading(NamedTuple):
 
 
 class Monitor(Protocol):
-    """Measures one function's source, whether the app is awake or asleep."""
+    """Measures one function's source, whether the app is awake or asleep.
+
+    Its context holds only the settings and host.json sections that the app's triggers name: see
+    funcyard_controller.trigger_settings. It must dial through Python's `socket` module, where the
+    monitor's address guard sees it.
+    """
 
     async def read(self) -> Reading:
         """Raises SourceUnavailable when it cannot tell: 0 would scale a busy app in."""

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import functools
-import ipaddress
 import os
 import socket
 import ssl
@@ -20,7 +19,7 @@ REPLY_S = 10
 # For inputs and outputs. Failing at once would let a server's restart use up the five attempts of
 # every message in another source's backlog. With these, five attempts last over a minute.
 RETRY_DELAYS_S = (0.1, 0.5, 1.5, 3.0, 5.0, 5.0)
-# All that a broker may ever send on one connection of the controller's, which then dials again.
+# All that a broker may ever send on one connection of a monitor's, which then dials again.
 _MEASURE_BYTES = 256 << 10
 
 T = TypeVar("T")
@@ -48,7 +47,7 @@ class Endpoint:
 
 
 def broker_tls(context: BindingContext, setting: str, verify: bool = True) -> ssl.SSLContext:
-    """A private authority is given as text, for an app must not name the operator's files."""
+    """A private authority is given as text, for an app must not name the monitor's files."""
     name = f"{setting}__caCertificate"
     try:
         return tls_context(context.settings.get(name, ""), verify)
@@ -75,7 +74,7 @@ async def open_streams(
     loop = asyncio.get_running_loop()
     reader = reader or (asyncio.StreamReader() if context.instance else _BoundedReader())
     protocol = asyncio.StreamReaderProtocol(reader)
-    connection = await _dial(context, endpoint.host, endpoint.port)
+    connection = await _dial(endpoint.host, endpoint.port)
     transport, _ = await loop.create_connection(
         lambda: protocol,
         sock=connection,
@@ -100,20 +99,10 @@ async def measure(read: Callable[[], Awaitable[int]]) -> int:
     return await read()
 
 
-def check(context: BindingContext, address: str) -> None:
-    """Put a numeric address to the guard in its one plain spelling."""
-    if context.check_address is not None:
-        found = socket.getaddrinfo(address, None, flags=socket.AI_NUMERICHOST)
-        parsed = ipaddress.ip_address(str(found[0][4][0]).partition("%")[0])
-        context.check_address(str(getattr(parsed, "ipv4_mapped", None) or parsed))
-
-
-async def _dial(context: BindingContext, host: str, port: int) -> socket.socket:
-    """Connect to an address that was checked: a second look-up could answer differently."""
+async def _dial(host: str, port: int) -> socket.socket:
+    """Try each of the host's addresses for CONNECT_S. The loop's own dial has no such limit."""
     loop = asyncio.get_running_loop()
     found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    for *_, address in found:
-        check(context, str(address[0]))
     failure = OSError()
     for family, type, protocol, _, address in found:
         connection = socket.socket(family, type, protocol)

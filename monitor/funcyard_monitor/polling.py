@@ -14,9 +14,10 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from funcyard_bindings import registry
-from funcyard_bindings.contract import BindingContext, Monitor, WorkloadIdentity
+from funcyard_bindings.contract import BindingContext, Monitor
 from funcyard_core.config import Settings
 from funcyard_core.errors import AppConfigError, SourceUnavailable
+from funcyard_core.identity import WorkloadIdentity
 from funcyard_core.service import spawn
 from funcyard_core.wire.monitor import SourceState, Watch, bounded
 from funcyard_monitor.event_loop import AppShare

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from funcyard_bindings.contract import WorkloadIdentity
 from funcyard_core.errors import SourceUnavailable
+from funcyard_core.identity import WorkloadIdentity
 from funcyard_core.wire import monitor as wire
 from funcyard_core.wire.channel import Channel
 from funcyard_core.wire.control import MonitorHello

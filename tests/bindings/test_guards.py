@@ -1,4 +1,7 @@
-"""What an app's connections can make the controller do. Every address here is on loopback."""
+"""What an app's connections can make a monitor do. Every address here is on loopback.
+
+The guard on addresses belongs to the monitor's process, and is tested in tests/monitor.
+"""
 
 import asyncio
 import contextlib
@@ -25,24 +28,9 @@ KINDS = {
 }
 
 
-def refuse_loopback(address):
-    if address in ("127.0.0.1", "::1"):
-        raise SourceUnavailable("That address is out of bounds.")
-
-
-def watch(app, kind, address, **context):
+def watch(app, kind, address):
     binding, connection = KINDS[kind]
-    return app({"X": connection.format(address)}, instance="", **context).monitor(binding)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-async def test_no_spelling_of_a_refused_address_is_dialled(app, untouched, kind):
-    for host in ("127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "[::ffff:7f00:1]", "0x7f000001"):
-        with pytest.raises(SourceUnavailable, match="out of bounds"):
-            await watch(app, kind, f"{host}:{untouched}", check_address=refuse_loopback).backlog()
-    for host in ("2130706433", "127.1", "0177.0.0.1"):  # which aiohttp refuses before we can
-        with pytest.raises(SourceUnavailable):
-            await watch(app, kind, f"{host}:{untouched}", check_address=refuse_loopback).backlog()
+    return app({"X": connection.format(address)}, instance="").monitor(binding)
 
 
 async def test_neither_a_redirect_nor_the_environments_proxy_is_followed(
@@ -87,6 +75,28 @@ async def test_a_listing_that_would_swell_in_memory_is_refused(app, serve, xml):
 
     with pytest.raises(SourceUnavailable, match="does not answer as Storage does"):
         await watch(app, "blob", await serve(answer)).backlog()
+
+
+async def test_an_apps_unfinished_replies_are_bounded_together(app, serve):
+    stalling = True
+
+    async def answer(request):
+        response = web.StreamResponse(headers={"x-ms-approximate-messages-count": "0"})
+        await response.prepare(request)
+        await response.write(b"x" * ((1 << 20) - 1))
+        if stalling:
+            await asyncio.Future()
+        return response
+
+    shared = app({"X": KINDS["storage"][1].format(await serve(answer))}, instance="")
+    polls = [asyncio.create_task(shared.monitor(QUEUE).backlog()) for _ in range(40)]
+    [first, *_], _ = await asyncio.wait(polls, return_when=asyncio.FIRST_COMPLETED)
+    assert "too much at once" in str(first.exception())
+    for poll in polls:
+        poll.cancel()
+    await asyncio.gather(*polls, return_exceptions=True)
+    stalling = False
+    assert await shared.monitor(QUEUE).backlog() == 0
 
 
 ENDLESS = {

@@ -13,21 +13,9 @@ import pytest
 from funcyard_core.config import lower_keys
 from funcyard_core.wire import control, monitor
 from funcyard_core.wire.channel import Channel
+from tests.bindings.test_guards import KINDS, QUEUE
 from tests.support.sources import until
 
-QUEUE = {"type": "queueTrigger", "queueName": "orders", "connection": "X"}
-KINDS = {
-    "storage": (QUEUE, "QueueEndpoint=http://{};SharedAccessSignature=sig=s3cret"),
-    "blob": (
-        {"type": "blobTrigger", "path": "box/{name}", "connection": "X"},
-        "BlobEndpoint=http://{0};QueueEndpoint=http://{0};SharedAccessSignature=sig=s3cret",
-    ),
-    "rabbitmq": (
-        {"type": "rabbitMQTrigger", "queueName": "orders", "connectionStringSetting": "X"},
-        "amqp://user:s3cret@{}",
-    ),
-    "redis": ({"type": "redisListTrigger", "key": "a", "connection": "X"}, "{},password=s3cret"),
-}
 SPELLINGS = ("127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "[::ffff:7f00:1]", "0x7f000001")
 ODD_SPELLINGS = ("2130706433", "127.1", "0177.0.0.1")  # which aiohttp refuses before the guard can
 

@@ -1,7 +1,7 @@
-"""One app's HTTP connections: guarded, never redirected or proxied, and with bounded replies."""
+"""One app's HTTP connections: never redirected or proxied, and with bounded replies."""
 
 import asyncio
-import socket
+import math
 import ssl
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from funcyard_core.errors import SourceUnavailable
 
 # Azure's load balancers forget a connection after four idle minutes.
 _KEEP_ALIVE_S = 60
+# Of one app's unfinished replies, in a monitor, whose memory all apps share. The largest page fits.
+_MONITOR_BYTES = 32 << 20
 
 
 class Reply(NamedTuple):
@@ -23,15 +25,11 @@ class Reply(NamedTuple):
     body: bytes
 
 
-def open_session(
-    tls: ssl.SSLContext | bool = True, socket_factory: Any = None, **options: Any
-) -> aiohttp.ClientSession:
+def open_session(tls: ssl.SSLContext | bool = True, **options: Any) -> aiohttp.ClientSession:
     """A session that takes no proxy from the environment, keeps no cookies and decodes nothing."""
     return aiohttp.ClientSession(
         # With a limit, a lease's renewal could wait behind a hundred other requests.
-        connector=aiohttp.TCPConnector(
-            limit=0, ssl=tls, socket_factory=socket_factory, keepalive_timeout=_KEEP_ALIVE_S
-        ),
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_KEEP_ALIVE_S),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=network.CONNECT_S),
         auto_decompress=False,
@@ -44,20 +42,15 @@ class Transport:
     """The connections of one app's StorageClients."""
 
     def __init__(self, context: BindingContext) -> None:
-        self._context = context
+        self._room_bytes = math.inf if context.instance else _MONITOR_BYTES
         self._session: aiohttp.ClientSession | None = None
-
-    def _socket(self, found: aiohttp.AddrInfoType) -> socket.socket:
-        # Every dial comes through here, whether the URL held a name or a literal address.
-        family, type, protocol, _, address = found
-        network.check(self._context, str(address[0]))
-        return socket.socket(family, type, protocol)
 
     async def send(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, *, limit: int
     ) -> Reply:
         """Raises SourceUnavailable with the bare cause. Each megabyte read earns a second more."""
-        self._session = self._session or open_session(socket_factory=self._socket)
+        self._session = self._session or open_session()
+        chunks, size = [], 0
         try:
             async with (
                 asyncio.timeout(network.REPLY_S) as timeout,
@@ -70,16 +63,20 @@ class Transport:
                     ssl=network.tls_context() if url.scheme == "https" else True,
                 ) as response,
             ):
-                chunks, size = [], 0
                 async for chunk in response.content.iter_any():
                     chunks.append(chunk)
                     size += len(chunk)
+                    self._room_bytes -= len(chunk)
                     if max(size, response.content_length or 0) > limit:
                         raise SourceUnavailable(f"its reply is over the limit of {limit >> 10} KiB")
+                    if self._room_bytes < 0:
+                        raise SourceUnavailable("the app's sources are sending too much at once")
                     timeout.reschedule((timeout.when() or 0) + len(chunk) / 2**20)
                 return Reply(response.status, response.headers, b"".join(chunks))
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise SourceUnavailable(network.cause(error)) from None
+        finally:
+            self._room_bytes += size
 
     async def aclose(self) -> None:
         if self._session is not None:

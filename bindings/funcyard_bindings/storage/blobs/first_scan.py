@@ -30,7 +30,7 @@ async def first_bookmark(scan: Scan) -> Bookmark:
     same = earlier.get(version_1_id(scan, scan.blobs.account.name))
     azure = await find_azure_hosts(scan)
     first = Bookmark(watched=scan.watched, azure_ids=tuple(host.id for host in azure))
-    # From the start, so that the controller watches them even if this host stops at once.
+    # From the start, so that the monitor watches them even if this host stops at once.
     first = replace(first, inherited=await find_inherited(scan, first))
     for host in azure:
         async for version in host.receipts.incomplete(scan.container):

@@ -87,7 +87,7 @@ async def list_all(
 
 
 async def _parse(body: bytes, size: int) -> tuple[list[Listed], str]:
-    """In pieces, since a page is megabytes of XML and the controller has other apps to serve."""
+    """In pieces, since a page is megabytes of XML and a monitor has other apps to serve."""
     text = body.decode("utf-8-sig")
     if "<!DOCTYPE" in text:
         raise ValueError("Entities could take any amount of memory.")

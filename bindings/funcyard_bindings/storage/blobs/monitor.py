@@ -1,6 +1,6 @@
-"""The controller's measure of a blob trigger. It writes nothing.
+"""The monitor's measure of a blob trigger. It writes nothing.
 
-The controller asks about once a second, and Storage bills every call, so most answers come from
+The monitor asks about once a second, and Storage bills every call, so most answers come from
 memory. The work queue is read each time only while there is work. The container is listed only
 while no host holds the bookmark's lease.
 """

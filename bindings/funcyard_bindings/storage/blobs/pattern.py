@@ -5,7 +5,7 @@ import re
 from funcyard_core.errors import AppConfigError
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{[^{}]+\}|[^{}]+|.")
-# The controller matches every name in a container, so a pattern must be cheap to match.
+# A monitor matches every name in a container, so a pattern must be cheap to match.
 _MAX_LENGTH = 2048
 _MAX_CAPTURES = 64
 

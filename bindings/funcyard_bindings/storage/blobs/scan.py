@@ -31,7 +31,7 @@ PAGE_REST_S = 10.0
 # A blob may show in listings some time after the moment that it is stamped with.
 LATE_S = 120
 _REMEMBERED = 10_000
-_MATCHES_A_TURN = 100  # of the event loop, which in the controller serves every app
+_MATCHES_A_TURN = 100  # of the event loop, which in a monitor serves many apps
 
 
 class Bookmark(msgspec.Struct, frozen=True):
