@@ -86,7 +86,8 @@ async def test_a_trigger_with_an_sdk_type_downloads_nothing(host, container, mon
     monkeypatch.setattr(transfer, "MAX_BLOB_BYTES", 2000)
     container.upload_blob("a", LARGE)
     event = await run_trigger(host, container, "a", properties={"supportsdeferredbinding": True})
-    assert (event.value.size, event.metadata["Properties"]["ContentLength"]) == (0, len(LARGE))
+    assert b'"BlobName":"a"' in event.value.references()[0].content
+    assert event.metadata["Properties"]["ContentLength"] == len(LARGE)
     with pytest.raises(ValueError, match="Read it in code"):
         await run_trigger(host, container, "a")
 

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from typing import Any
 
 from funcyard_bindings.contract import (
     Binding,
@@ -16,7 +17,7 @@ from funcyard_bindings.contract import (
 from funcyard_bindings.delivery.policy import MAX_ATTEMPTS
 from funcyard_bindings.delivery.running import Running
 from funcyard_bindings.delivery.source import Unreadable
-from funcyard_bindings.options import HostOptions, lease_s, required
+from funcyard_bindings.options import HostOptions, is_deferred, lease_s, required
 from funcyard_bindings.payloads import is_binary, items, payload, text_of
 from funcyard_bindings.storage.client import iso_time, open_client
 from funcyard_bindings.storage.poller import (
@@ -27,6 +28,7 @@ from funcyard_bindings.storage.poller import (
     wake_pollers,
 )
 from funcyard_bindings.storage.queue_client import MAX_BATCH, MAX_MESSAGE_BYTES, Message, Queue
+from funcyard_bindings.storage.references import as_queue_reference
 from funcyard_core.config import timespan_s, warn
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
@@ -109,6 +111,7 @@ class QueueTrigger(Trigger):
         self._polling = _polling(context)
         self._base64 = uses_base64(context)
         self._binary = is_binary(binding)
+        self._deferred = is_deferred(binding)
         lease_s(context)  # refuses a bad setting now, and not when listening starts
 
     async def listen(self, invoker: Invoker) -> None:
@@ -126,8 +129,7 @@ class QueueTrigger(Trigger):
     async def run_manually(self, invoker: Invoker, text: str) -> None:
         """Run the text as a message that has never been on the queue."""
         metadata = {"QueueTrigger": text, "Id": "", "DequeueCount": 0, "PopReceipt": ""}
-        value = payload(text.encode(), self._binary)
-        await invoker.run(Event(value, metadata | dict.fromkeys(_TIMES)))
+        await invoker.run(self._event_of(text.encode(), metadata | dict.fromkeys(_TIMES)))
 
     async def _run(self, invoker: Invoker, message: Message) -> Outcome:
         return await invoker.run(self._event(message))
@@ -149,7 +151,11 @@ class QueueTrigger(Trigger):
         }
         if (text := text_of(data)) is not None:
             metadata["QueueTrigger"] = text
-        return Event(payload(data, self._binary), metadata)
+        return self._event_of(data, metadata)
+
+    def _event_of(self, data: bytes, metadata: dict[str, Any]) -> Event:
+        event = Event(payload(data, self._binary), metadata)
+        return as_queue_reference(event) if self._deferred else event
 
     async def _poison(self, message: Message) -> None:
         queue = Queue(self._queue.client, self._queue.name + _POISON)

@@ -7,9 +7,10 @@ from funcyard_bindings.contract import Binding, BindingContext, Expand
 from funcyard_bindings.options import is_deferred, required, shared
 from funcyard_bindings.payloads import is_binary, unquoted
 from funcyard_bindings.storage.account import Account
-from funcyard_bindings.storage.blobs.paths import blob_path
+from funcyard_bindings.storage.blobs.paths import blob_path, blob_prefix
 from funcyard_bindings.storage.blobs.text import as_text
 from funcyard_bindings.storage.blobs.transfer import open_transfer
+from funcyard_bindings.storage.references import blob_reference
 from funcyard_core.values import Value
 
 
@@ -32,9 +33,10 @@ class _BlobBinding:
 
 class BlobInput(_BlobBinding):
     async def read(self, expand: Expand) -> Value | None:
+        given, account_url = expand(self._path), self._transfer.account.url
         if self._deferred:
-            return None
-        path = "/".join(blob_path(expand(self._path), self._transfer.account.url))
+            return blob_reference(self._binding, *blob_prefix(given, account_url))
+        path = "/".join(blob_path(given, account_url))
         value = await self._transfer.download(path)
         if value is None or is_binary(self._binding):
             return value

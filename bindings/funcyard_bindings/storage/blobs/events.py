@@ -5,11 +5,12 @@ from typing import Any
 
 from funcyard_bindings.contract import Binding, BindingContext, Event, Invoker, Outcome, Status
 from funcyard_bindings.options import is_deferred
+from funcyard_bindings.storage.blobs.paths import split_path
 from funcyard_bindings.storage.blobs.properties import metadata_of, properties_of
 from funcyard_bindings.storage.blobs.transfer import open_transfer
 from funcyard_bindings.storage.client import open_client
+from funcyard_bindings.storage.references import blob_reference
 from funcyard_core import spool
-from funcyard_core.values import Value
 
 NOTHING_TO_RUN = Outcome(Status.SUCCEEDED)
 
@@ -18,6 +19,7 @@ class BlobEvents:
     def __init__(self, binding: Binding, context: BindingContext) -> None:
         self._blobs = open_client(context, binding.get("connection"), "blob")
         self._transfer = open_transfer(context, binding.get("connection"))
+        self._binding = binding
         self._deferred = is_deferred(binding)
 
     async def run(
@@ -51,7 +53,7 @@ class BlobEvents:
             **captures,
         }
         if self._deferred:
-            return Event(Value("bytes", b""), metadata)
+            return Event(blob_reference(self._binding, *split_path(path)), metadata)
         # As on Azure, a trigger gives bytes whatever its dataType.
         value = await self._transfer.download(path, etag)
         return Event(value, metadata) if value else None

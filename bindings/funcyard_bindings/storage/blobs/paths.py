@@ -15,12 +15,17 @@ def split_path(path: str) -> tuple[str, str]:
     return container, name
 
 
-def blob_path(path: str, account_url: str) -> tuple[str, str]:
-    """A binding's path may also be a blob's URL, as Event Grid gives it."""
+def blob_prefix(path: str, account_url: str) -> tuple[str, str]:
+    """The container and the rest of a path, which may also be a URL, as Event Grid gives it."""
     if path.lower().startswith(("http://", "https://")):
         path = path_in_url(path, account_url)
     container, name = split_path(path)
-    name = name.lstrip("/")
+    return container, name.lstrip("/")
+
+
+def blob_path(path: str, account_url: str) -> tuple[str, str]:
+    """As `blob_prefix`, for a path that must name one blob."""
+    container, name = blob_prefix(path, account_url)
     if not name:
         raise AppConfigError("A blob binding's path must be a container, a slash and a name.")
     if name.endswith(("/", ".")) or "\\" in name or len(name) > MAX_NAME_LENGTH:

@@ -9,6 +9,7 @@ import msgspec
 from funcyard_bindings.contract import Binding, BindingContext, Expand
 from funcyard_bindings.options import is_deferred, number, required
 from funcyard_bindings.payloads import items, json_value
+from funcyard_bindings.storage.references import table_reference
 from funcyard_bindings.storage.tables.client import Page, open_tables
 from funcyard_bindings.storage.tables.entities import KEYS, Row, parse_object, to_row
 from funcyard_core import spool
@@ -95,13 +96,16 @@ class TableInput(_TableBinding):
         super().__init__(binding, context)
         self._filter = str(binding.get("filter", ""))
         self._take = number(binding, "take", 0, low=0)
+        self._binding = binding
         self._deferred = is_deferred(binding)
         if "RowKey" in self._keys:
             required(binding, "partitionKey")
 
     async def read(self, expand: Expand) -> Value | None:
         if self._deferred:
-            return None
+            given = {name: expand(key) for name, key in self._keys.items()}
+            filter = fill_filter(self._filter, expand)
+            return table_reference(self._binding, self._table(expand), given, filter, self._take)
         table = self._table(expand)
         keys = [expand(key) for key in self._keys.values()]
         if len(keys) == 2:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from funcyard_core.config import Settings, is_true
+from funcyard_core.config import is_true
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
@@ -42,9 +42,7 @@ class FunctionRpcChannel(Adapter):
         self._app = app
         self._launch = launch
         self._capabilities: dict[str, str] = {}
-        self._recipient = Recipient(
-            stack, self._capabilities, Settings(app.environment), self.samples
-        )
+        self._recipient = Recipient(stack, self._capabilities, self.samples)
         self._functions: dict[str, functions.RpcFunction] = {}
         self._awaited: dict[tuple[str, str], asyncio.Future[Any]] = {}
         self._recent: OrderedDict[str, tuple[int, str]] = OrderedDict()

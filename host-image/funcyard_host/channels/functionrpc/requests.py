@@ -7,11 +7,9 @@ from typing import Any
 import msgspec
 
 from funcyard_bindings.batches import takes_batches
-from funcyard_core.config import Settings
 from funcyard_core.values import Value
 from funcyard_core.wire.worker import InvokeHttp
 from funcyard_host.channels.call import Call, is_binary, new_traceparent
-from funcyard_host.channels.functionrpc.deferred import model_binding_data
 from funcyard_host.channels.functionrpc.functions import RpcFunction
 from funcyard_host.channels.functionrpc.messages import rpc
 
@@ -33,7 +31,6 @@ class Recipient:
 
     stack: str
     can: Capabilities
-    settings: Settings
     samples: bool
 
 
@@ -62,8 +59,6 @@ def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: 
             if "RpcHttpTriggerMetadataRemoved" not in to.can:
                 for key in (name, "$request"):
                     request.trigger_metadata[key].CopyFrom(data)
-        elif model := model_binding_data(call, binding, binding_data, to.settings):
-            data.model_binding_data.CopyFrom(model)
         elif name in call.inputs:
             _fill_input(data, call.inputs[name].loaded(), binding, to.can)
     trace = call.trace_headers(sample=to.samples)
