@@ -1,4 +1,4 @@
-"""The command's frame. Modules of commands import what is slow only once a command runs."""
+"""The `funcyard` entry point. To start quickly, each command imports its work when it runs."""
 
 import io
 import os
@@ -46,7 +46,8 @@ def funcyard(
     ] = False,
 ) -> None:
     """Run Azure Functions apps, unmodified, on a laptop or on any Kubernetes."""
-    # As with kubectl, these may come before the command, whose own options then find them here.
+    # As with kubectl, these options may come before the command. The command's own options of the
+    # same names read these variables.
     for name, value in {"NAMESPACE": namespace, "CONTEXT": context, "CONFIG": kubeconfig}.items():
         if value is not None:
             os.environ[f"FUNCYARD_KUBE_{name}"] = value

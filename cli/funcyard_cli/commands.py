@@ -52,7 +52,7 @@ def start(
     A folder is one app, which keeps an instance ready. A manifest holds FunctionApps,
     FunctionPlans, Secrets and ConfigMaps, which scale as they would on a cluster.
     """
-    # Importing makes no garbage, and a request may be waiting.
+    # Start sooner by not collecting during the imports, which make no garbage.
     gc.disable()
     from funcyard_cli.local import run
 

@@ -12,7 +12,7 @@ from funcyard_operator.identity import CLIENT_ID, TENANT_ID
 
 
 class Accounts:
-    """Calls `changed` with the key of such an account."""
+    """The Azure identities of all service accounts. Calls `changed` with an account's key."""
 
     def __init__(self, api: Api, changed: Callable[[str], None]) -> None:
         self._api = api

@@ -1,7 +1,7 @@
 """Writes the two Secrets that each app has: its keys and its revisions.
 
-The keys have no owner, and outlive the app. The revisions are the app's, and go with it: they are
-made from its spec, and a new app of the same name must not serve them.
+The Secret of keys has no owner, and outlives the app. The Secret of revisions is owned by the app
+and deleted with it, since a new app of the same name must not serve the old one's revisions.
 """
 
 import base64
@@ -35,7 +35,7 @@ class AppSecrets:
     async def change_keys(
         self, app: FunctionApp, changes: Mapping[str, str | None], *, overwrite: bool
     ) -> dict[str, str]:
-        """A Secret that the user made, to import keys, is added to."""
+        """See Driver.change_keys. Other entries stay, such as keys that the user imported."""
         if awaits_keys(app):
             return {}
 
@@ -61,6 +61,7 @@ class AppSecrets:
         )
 
     async def adopt_revisions(self, app: FunctionApp) -> None:
+        """Make the app the owner of its Secret of revisions, if a restore left that with none."""
         name = stored_revisions.secret_name(app.name)
         body = await self._api.get(SECRETS, app.namespace, name)
         if body and body["type"] == stored_revisions.SECRET_TYPE and not owner_uid(body):

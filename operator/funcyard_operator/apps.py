@@ -29,6 +29,7 @@ from funcyard_kube.objects import CONFIG_MAPS, SECRETS, Json, Kind, created_s
 MAX_PACKED_BYTES = 400 << 10
 MAX_RAW_BYTES = 3 << 20
 
+# Stands in for a spec that cannot be read.
 _STAND_IN = FunctionAppSpec(runtime=Runtime(stack="python"), package=PackageSource(files={}))
 _S = TypeVar("_S", bound=Status)
 
@@ -40,7 +41,7 @@ class Ref(NamedTuple):
 
 @dataclass(frozen=True)
 class Entries:
-    """What we keep of a Secret or a ConfigMap."""
+    """The data and the owner of a Secret or a ConfigMap."""
 
     data: dict[str, bytes]
     owner_uid: str  # of the FunctionApp that owns it, if one does
@@ -53,7 +54,7 @@ class Entries:
         return cls(data, owner_uid(body), body.get("type", ""))
 
     def outlived(self, app: FunctionApp) -> bool:
-        """Whether it was an earlier app's of this name, and only waits to be collected."""
+        """Whether its owner is a deleted app of the same name, so that it is about to go too."""
         return self.owner_uid not in ("", app.uid)
 
 
@@ -61,7 +62,7 @@ Lookup = Callable[[Ref], Entries | None]
 
 
 def owner_uid(body: Json) -> str:
-    """Of the FunctionApp that owns the object, if one does."""
+    """The uid of the FunctionApp that owns the object, or "" if none does."""
     owners = body["metadata"].get("ownerReferences", [])
     return next((owner["uid"] for owner in owners if owner["kind"] == "FunctionApp"), "")
 
@@ -79,7 +80,10 @@ def plan_from_body(body: Json) -> Plan:
 
 
 def app_from_body(body: Json) -> FunctionApp:
-    """The app without what it refers to. During an upgrade, the CRD may be newer than we are."""
+    """The app, as yet without the Secrets and ConfigMaps that it refers to.
+
+    Unknown fields are ignored, since during an upgrade the CRD may be newer than the operator.
+    """
     metadata = body["metadata"]
     spec, problem = _STAND_IN, None
     try:
@@ -134,7 +138,11 @@ def refs(app: FunctionApp) -> set[Ref]:
 
 
 def complete(app: FunctionApp, lookup: Lookup, *, with_revisions: bool = True) -> FunctionApp:
-    """Unpacking revisions is slow, and the controller reads them only when it first sees an app."""
+    """Add the app's keys, settings and revisions, or the Problem that prevents it.
+
+    Revisions are optional: unpacking them is slow, and the controller reads them only when it first
+    sees an app.
+    """
     stored = lookup(revisions_ref(app))
     app = replace(app, keys=stored_keys(lookup(keys_ref(app))))
     if with_revisions or app.spec is _STAND_IN:
@@ -150,16 +158,17 @@ def complete(app: FunctionApp, lookup: Lookup, *, with_revisions: bool = True) -
 
 
 def awaits_keys(app: FunctionApp) -> bool:
-    """Whether it has no keys, and must not be given any yet.
+    """Whether the app has no keys, and must not be given new ones yet.
 
-    Keys outlive their app, and an app that awaits its package may be removed again in a moment.
+    A restored app waits for its old keys. An app that awaits its first package may be removed again
+    in a moment, and would leave its keys behind.
     """
     reason = app.problem and app.problem.reason
     return not app.keys and reason in (Reason.KEYS_MISSING, Reason.AWAITING_PACKAGE)
 
 
 def stored_keys(secret: Entries | None) -> dict[str, str]:
-    """Keys go by the app's name, so an app that is made again or restored has the old ones."""
+    """The keys in a Secret, whoever owns it: an app that is made again keeps its old keys."""
     if secret is None:
         return {}
     # A key imported from a file ends in a newline, and an empty one would let anyone in.

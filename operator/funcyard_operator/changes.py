@@ -1,7 +1,7 @@
 """Follows one kind of object: a listing, and then a watch that begins where the listing ended.
 
 kopf does this for apps, plans and pods. It cannot ask for metadata alone, nor bound a page in
-bytes, and both are needed for kinds of which a cluster has many that are none of our business.
+bytes. Secrets, ConfigMaps and service accounts need both, since most belong to other software.
 """
 
 import asyncio
@@ -13,7 +13,8 @@ from funcyard_kube.api import RETRY_S, Api
 from funcyard_kube.errors import ApiError
 from funcyard_kube.objects import Json, Kind
 
-# Beside the watch's own ADDED, MODIFIED, DELETED and BOOKMARK. These two have no object.
+# The start and the end of a listing. They have no object, unlike a watch's own types of event:
+# ADDED, MODIFIED, DELETED and BOOKMARK.
 LISTING, LISTED = "LISTING", "LISTED"
 
 _log = logging.getLogger("funcyard.operator")

@@ -1,4 +1,15 @@
-"""Tells the controller what exists on the cluster."""
+"""Tells the controller what exists on the cluster.
+
+At the start, the order matters:
+
+1. Plans and apps are listed. The apps say which Secrets and ConfigMaps to read.
+2. Those are read, and so are the service accounts' identities.
+3. Each app is passed to the controller, now complete.
+4. Pods are listed and `synced` is set, so the controller's first pass sees every instance.
+
+From then on, a change to an app or to anything that it refers to only marks the app as pending.
+One loop puts the pending apps together and passes on those that differ.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +32,7 @@ from funcyard_operator.mirror import Mirror
 from funcyard_operator.named import NamedObjects
 from funcyard_operator.pod_status import instance_from_pod
 
-# A pod that we wrongly believe in takes room in its plan, so pods are listed more often.
+# A pod whose deletion was missed still counts against its plan, so pods are listed more often.
 POD_RELIST_S = 30
 RELIST_S = 180
 
@@ -29,7 +40,7 @@ _log = logging.getLogger("funcyard.operator")
 
 
 class Cluster:
-    """Of all the cluster's Secrets and ConfigMaps, it reads only those that an app refers to."""
+    """The operator's view of plans, apps, pods, and the Secrets and ConfigMaps that apps name."""
 
     fleet: Fleet
 
@@ -39,11 +50,13 @@ class Cluster:
         self._apps: dict[str, FunctionApp] = {}
         self.pod_addresses: dict[str, str] = {}
         self._keys_marks: dict[str, str] = {}
-        self._told: dict[str, FunctionApp] = {}
-        self._to_tell: dict[str, None] = {}
-        self._to_refit: set[str] = set()  # to be told even though the FunctionApp is the same
-        self._has_news = asyncio.Event()
-        self._named = {kind: NamedObjects(api, kind, self._note) for kind in (SECRETS, CONFIG_MAPS)}
+        self._sent: dict[str, FunctionApp] = {}
+        self._pending: dict[str, None] = {}  # an ordered set
+        self._forced: set[str] = set()  # to be sent even though the FunctionApp is the same
+        self._has_pending = asyncio.Event()
+        self._named = {
+            kind: NamedObjects(api, kind, self._mark_pending) for kind in (SECRETS, CONFIG_MAPS)
+        }
         self.accounts = Accounts(api, self._account_changed)
         self.app_secrets = AppSecrets(api, self._named[SECRETS])
         self._marker = restoring.Marker(api, self.app_secrets)
@@ -59,11 +72,10 @@ class Cluster:
         return self._plans[key].uid if key in self._plans else ""
 
     async def run(self, fleet: Fleet) -> None:
-        """Give the fleet the whole picture, set `synced`, and keep the picture true."""
+        """Tell the fleet all that exists, set `synced`, and then tell it of every change."""
         self.fleet = fleet
         followers: list[NamedObjects | Accounts] = [*self._named.values(), self.accounts]
         async with asyncio.TaskGroup() as tasks:
-            # Apps first, since they say which Secrets and ConfigMaps to read.
             for kind in (PLANS, APPS):
                 await self.mirrors[kind].relist(self._api)
             await self._read_own_secrets()
@@ -71,20 +83,20 @@ class Cluster:
                 tasks.create_task(follower.run())
             for follower in followers:
                 await follower.synced()
-            await self._tell_noted()
+            await self._send_pending()
             await self.mirrors[PODS].relist(self._api)
             self.synced.set()
             for kind, mirror in self.mirrors.items():
                 interval_s = POD_RELIST_S if kind is PODS else RELIST_S
-                tasks.create_task(mirror.keep_true(self._api, interval_s))
+                tasks.create_task(mirror.relist_forever(self._api, interval_s))
             for kind in (imported.KEYS, imported.SETTINGS):
                 tasks.create_task(imported.keep_imported(self._api, kind))
             tasks.create_task(self._marker.run())
-            while await self._has_news.wait():
-                await self._tell_noted()
+            while await self._has_pending.wait():
+                await self._send_pending()
 
     async def _read_own_secrets(self) -> None:
-        """Those that funcyard made are most of what apps name. A listing saves a call for each."""
+        """List the Secrets that funcyard made. Apps name most of them, so this saves many GETs."""
         with contextlib.suppress(ApiError):  # they are then read one by one
             for label in (APP_LABEL, SETTINGS_LABEL):
                 async for page in self._api.pages(replace(SECRETS, labels=label)):
@@ -118,15 +130,15 @@ class Cluster:
                 del self._apps[key], self._keys_marks[key]
                 self._set_refs(key, apps.refs(before), set())
                 self._marker.forget(before)
-                self._to_tell.pop(key, None)
-                self._to_refit.discard(key)
-            if self._told.pop(key, None):
+                self._pending.pop(key, None)
+                self._forced.discard(key)
+            if self._sent.pop(key, None):
                 self.fleet.remove_app(key)
         elif _is_new(body, before) or restoring.keys_mark(body) != self._keys_marks[key]:
             app = self._apps[key] = apps.app_from_body(body)
             self._keys_marks[key] = restoring.keys_mark(body)
             self._set_refs(key, apps.refs(before) if before else set(), apps.refs(app))
-            self._note(key)
+            self._mark_pending(key)
 
     def _set_refs(self, key: str, old: set[Ref], new: set[Ref]) -> None:
         for ref in old - new:
@@ -138,34 +150,34 @@ class Cluster:
         return self._named[ref.kind].get(ref.key)
 
     def _account_changed(self, account: str) -> None:
-        """The controller then works out its apps' pods anew, and replaces those that differ."""
+        """Pass on the namespace's apps, so that the controller replaces pods of an old identity."""
         namespace = account.partition("/")[0]
-        for key, app in self._told.items():
+        for key, app in self._sent.items():
             if app.namespace == namespace:
-                self._to_refit.add(key)
-                self._note(key)
+                self._forced.add(key)
+                self._mark_pending(key)
 
-    def _note(self, key: str) -> None:
-        self._to_tell[key] = None
-        self._has_news.set()
+    def _mark_pending(self, key: str) -> None:
+        self._pending[key] = None
+        self._has_pending.set()
 
-    async def _tell_noted(self) -> None:
-        """One app a turn of the event loop, since a thousand may name one large ConfigMap."""
-        while self._to_tell:
-            del self._to_tell[key := next(iter(self._to_tell))]
+    async def _send_pending(self) -> None:
+        """Pass on one app per turn of the event loop, since a thousand may be pending at once."""
+        while self._pending:
+            del self._pending[key := next(iter(self._pending))]
             try:
-                self._tell(key)
+                self._send(key)
             except Exception:  # one tenant's odd object must not stop the others
                 _log.exception("Cannot take in the app %s", key)
             await asyncio.sleep(0)
-        self._has_news.clear()
+        self._has_pending.clear()
 
-    def _tell(self, key: str) -> None:
-        app, mark, told = self._apps[key], self._keys_marks[key], self._told.get(key)
+    def _send(self, key: str) -> None:
+        app, mark, sent = self._apps[key], self._keys_marks[key], self._sent.get(key)
         if not all(self._named[ref.kind].is_known(ref.key) for ref in apps.refs(app)):
             return
-        waited = told is not None and apps.awaits_keys(told)
-        app = apps.complete(app, self._entries, with_revisions=told is None or waited)
+        waited = sent is not None and apps.awaits_keys(sent)
+        app = apps.complete(app, self._entries, with_revisions=sent is None or waited)
         if not app.keys and (problem := restoring.missing_keys(app, mark)):
             app = replace(app, problem=problem)
         if app.keys and restoring.needs_marking(app, mark, self._entries(apps.revisions_ref(app))):
@@ -173,14 +185,14 @@ class Cluster:
         if waited and not apps.awaits_keys(app):
             # The controller starts afresh, and so reads revisions that were restored meanwhile.
             self.fleet.remove_app(key)
-        if told is None or _state(told) != _state(app) or key in self._to_refit:
-            self._told[key] = app
-            self._to_refit.discard(key)
+        if sent is None or _state(sent) != _state(app) or key in self._forced:
+            self._sent[key] = app
+            self._forced.discard(key)
             self.fleet.set_app(app)
 
 
 def _state(app: FunctionApp) -> object:
-    """What the controller must hear of when it changes."""
+    """The parts of an app whose change the controller must be told of."""
     return app.uid, app.generation, app.settings, app.keys, str(app.problem)
 
 

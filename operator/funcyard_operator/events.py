@@ -1,4 +1,4 @@
-"""Posts Events in the background. A repeated one raises a count instead of adding a line."""
+"""Posts Kubernetes Events in the background. A repeat raises the first one's count."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,9 @@ class Events:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(MAX_WAITING)
-        self._posted: dict[tuple[str, str, str], tuple[str, int]] = {}  # to name and count
+        self._posted: dict[
+            tuple[str, str, str], tuple[str, int]
+        ] = {}  # each Event's name and count
 
     def record(self, app: FunctionApp, reason: str, message: str, *, warning: bool = False) -> None:
         event = {

@@ -48,7 +48,8 @@ def _reference(crds: list[Json]) -> Iterator[str]:
 def _fields(schema: Json, prefix: str = "") -> Iterator[tuple[str, Json, bool]]:
     for name, node in schema.get("properties", {}).items():
         yield prefix + name, node, name in schema.get("required", [])
-        yield from _fields(node.get("items", node), f"{prefix}{name}{'[]' * ('items' in node)}.")
+        brackets = "[]" if "items" in node else ""
+        yield from _fields(node.get("items", node), f"{prefix}{name}{brackets}.")
 
 
 def _type(node: Json) -> str:

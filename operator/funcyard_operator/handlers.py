@@ -14,7 +14,7 @@ from funcyard_operator.mirror import Mirror
 
 
 async def start_watching(mirrors: Iterable[Mirror], server: str) -> Collection[asyncio.Task[Any]]:
-    """kopf's root tasks. None of them ends unless kopf has failed."""
+    """Start kopf and return its root tasks, none of which ends unless kopf has failed."""
     registry = kopf.OperatorRegistry()
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
@@ -50,11 +50,11 @@ def _watch(
     if kind.fields:
         settings.watching.field_selectors[group, version, kind.plural] = kind.fields
 
-    # kopf neither retries this nor reports a deletion that fell between two watches, so each
-    # mirror also lists.
+    # kopf neither retries an event handler nor reports a deletion that fell between two watches,
+    # so each mirror also lists its kind from time to time.
     @kopf.on.event(group, version, kind.plural, id=kind.plural, registry=registry)
     async def changed(event: kopf.RawEvent, **_: Any) -> None:
-        if event["type"] is None:
-            mirror.suspect()
+        if event["type"] is None:  # from the listing with which kopf begins a watch
+            mirror.relist_soon()
         body: Json = dict(event["object"])
         mirror.observe(body, deleted=event["type"] == "DELETED")

@@ -1,11 +1,11 @@
 """Keeps Kubernetes from deleting an app's keys and imported settings along with the app.
 
-Earlier releases made the FunctionApp the owner of those Secrets. They still arrive so: from an
-upgrade, from an older `funcyard` command, and from an old export that is restored. The owner
-reference is taken off as soon as it is seen.
+Earlier releases made the FunctionApp the owner of those Secrets. Owned ones still appear: after an
+upgrade, from an older `funcyard` command, and when an old export is restored. The operator removes
+the owner reference as soon as it sees one.
 
-In a restore the owner no longer exists, so the garbage collector is at work too, and is often
-quicker. A Secret that is deleted while it still has that owner is therefore made again, from the
+In a restore the owner no longer exists, so the garbage collector often deletes the Secret first.
+A Secret that is deleted while it still has that owner is therefore made again, from the
 deletion's event. One that the user deletes has lost its owner long before, and stays deleted.
 """
 
@@ -65,7 +65,8 @@ def disowned(secret: Json) -> Json:
 
 async def _keep(api: Api, secret: Json, deleted: bool) -> bool:
     """False if the Secret could not be written."""
-    # A deleted Secret's only copy is the one in hand. Any other is found by the next listing.
+    # The event holds the only copy of a deleted Secret, so that is tried several times. A Secret
+    # that still exists is found again by the next listing.
     for attempt in range(ATTEMPTS if deleted else 1):
         await asyncio.sleep(attempt * RETRY_S)
         try:
@@ -94,5 +95,5 @@ async def _make_again(api: Api, secret: Json) -> None:
         metadata = {field: value for field, value in secret["metadata"].items() if field in kept}
         await api.request("POST", SECRETS, namespace, body=secret | {"metadata": metadata})
     elif not present.get("immutable"):
-        # The app came meanwhile, found no keys and was given new ones. Callers hold the old.
+        # The app was restored meanwhile and given new keys. The old ones win: callers have them.
         await _replace(api, present | {"data": present.get("data", {}) | secret.get("data", {})})

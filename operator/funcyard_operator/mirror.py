@@ -1,4 +1,8 @@
-"""One kind of object, put in order from three sources: the watch, listings and our own writes."""
+"""Puts news of one kind of object in order: from the watch, listings and our own writes.
+
+The three can overtake each other, so each object's last resourceVersion is kept, and older news is
+dropped. A deleted object is remembered until the next listing, so that late news cannot revive it.
+"""
 
 import asyncio
 import contextlib
@@ -19,14 +23,14 @@ class _Seen(NamedTuple):
 
 
 class Mirror:
-    """Calls `changed` with each newer state of an object, and with None when it has gone."""
+    """The objects of one kind. Calls `changed` with each newer state, and None on deletion."""
 
     def __init__(self, kind: Kind, changed: Callable[[str, Json | None], None]) -> None:
         self.kind = kind
         self._changed = changed
         self._seen: dict[str, _Seen] = {}
         self._listed_version = 0
-        self._suspect = asyncio.Event()
+        self._relist_wanted = asyncio.Event()
 
     def uid(self, key: str) -> str | None:
         seen = self._seen.get(key)
@@ -34,7 +38,7 @@ class Mirror:
 
     def observe(self, body: Json, *, deleted: bool = False) -> None:
         key, metadata, version = key_of(body), body["metadata"], version_of(body)
-        # If we do not know it, the last listing did not have it.
+        # An unknown object did not exist at the last listing, so news older than that is stale.
         seen = self._seen.get(key, _Seen(self._listed_version, None))
         if version < seen.version or (version == seen.version and not (seen.uid and deleted)):
             return
@@ -46,7 +50,7 @@ class Mirror:
             self._tell(key, body)
 
     def listed(self, version: int, keys: set[str]) -> None:
-        """Drop what a whole listing did not have, unless we have heard of it since."""
+        """Delete the objects that a whole listing lacked, unless there is newer news of them."""
         self._listed_version = version
         for key, seen in list(self._seen.items()):
             if key not in keys and seen.version <= version:
@@ -60,9 +64,9 @@ class Mirror:
         except Exception:  # one tenant's odd object must not stop the listing for the others
             _log.exception("Cannot take in %s %s", self.kind.plural, key)
 
-    def suspect(self) -> None:
-        """The watch began anew, so it may have missed deletions."""
-        self._suspect.set()
+    def relist_soon(self) -> None:
+        """For when the watch has begun anew, and so may have missed deletions."""
+        self._relist_wanted.set()
 
     async def relist(self, api: Api) -> None:
         """Returns once a listing has succeeded."""
@@ -80,10 +84,12 @@ class Mirror:
             else:
                 return self.listed(version, keys)
 
-    async def keep_true(self, api: Api, interval_s: float) -> None:
+    async def relist_forever(self, api: Api, interval_s: float) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._suspect.wait(), interval_s)
-            await asyncio.sleep(RETRY_S)  # a new watch replays every object: list once for all
-            self._suspect.clear()
+                await asyncio.wait_for(self._relist_wanted.wait(), interval_s)
+            await asyncio.sleep(
+                RETRY_S
+            )  # a new watch asks for this once per object: list only once
+            self._relist_wanted.clear()
             await self.relist(api)

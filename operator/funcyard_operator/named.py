@@ -19,7 +19,7 @@ from funcyard_kube.objects import Json, Kind, key_of, version_of
 from funcyard_operator.apps import Entries
 from funcyard_operator.changes import LISTED, LISTING, changes
 
-# Well below the API client's own limit, so that a wake's calls do not queue behind these.
+# Well below the Api's own limit, so that creating a pod does not queue behind these reads.
 MAX_CONCURRENT_FETCHES = 8
 
 _log = logging.getLogger("funcyard.operator")
@@ -36,14 +36,14 @@ class _Object:
 
 
 class NamedObjects:
-    """Calls `changed` with the key of each app that names an object that has changed."""
+    """A cache of the named objects. On a change, calls `changed` with each naming app's key."""
 
     def __init__(self, api: Api, kind: Kind, changed: Callable[[str], None]) -> None:
         self._api = api
         self._kind = kind
         self._changed = changed
         self._objects: dict[str, _Object] = {}
-        self._turns = asyncio.Semaphore(MAX_CONCURRENT_FETCHES)
+        self._fetch_limit = asyncio.Semaphore(MAX_CONCURRENT_FETCHES)
         self._listed = asyncio.Event()
 
     def get(self, key: str) -> Entries | None:
@@ -117,7 +117,7 @@ class NamedObjects:
         try:
             while named.stale:
                 try:
-                    async with self._turns:
+                    async with self._fetch_limit:
                         named.stale, before = False, named.version
                         body = await self._api.get(self._kind, *key.split("/"))
                 except ApiError as error:
@@ -130,6 +130,6 @@ class NamedObjects:
                 elif named.version == before:
                     self._set(named, None, before)
                 else:
-                    named.stale = True  # a 404 has no version to tell whether it is the newer news
+                    named.stale = True  # news came meanwhile, and a 404 has no version to compare
         finally:
             named.fetch = None

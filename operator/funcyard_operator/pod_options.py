@@ -1,6 +1,6 @@
 """What an app may ask of its pods.
 
-The operator makes pods with its own rights, so it refuses what would lend them to a tenant.
+The operator makes pods with its own rights, so it refuses options that would let a tenant use them.
 """
 
 import re
@@ -14,7 +14,7 @@ from funcyard_kube.tokens import TOKEN_AUDIENCE
 
 OUR_PREFIX = "funcyard-"
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
-# Those of the restricted Pod Security level.
+# The volume types that the restricted Pod Security level allows.
 VOLUME_TYPES = (
     "configMap",
     "csi",
@@ -36,7 +36,7 @@ def check_pod_options(options: PodOptions, *, beside_operator: bool) -> None:
     for volume in options.volumes:
         _check_volume(volume)
     for _, what, name in required_objects(options):
-        # The operator looks for it, and a name with a slash would be another path of the API.
+        # The operator reads the object by this name, so the name must be fit for an API path.
         if not _OBJECT_NAME.fullmatch(name):
             raise _refused(f"A volume names the {what} {name[:253]!r}, which is not a valid name.")
     names = [volume["name"] for volume in options.volumes]

@@ -66,7 +66,7 @@ def _container_problem(container: Json) -> Problem | None:
     waiting = state.get("waiting", {})
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated", {})
     if waiting.get("reason") in _NO_IMAGE:
-        # One text for all of these, between which the kubelet alternates.
+        # The kubelet alternates between these reasons. One text for all keeps the status steady.
         return Problem(
             Reason.IMAGE_PULL_BACK_OFF,
             f"The image {container['image']} cannot be pulled. Check its name and "

@@ -45,7 +45,7 @@ class PodBuilder:
     controller: str  # host:port
 
     def fingerprint(self, shape: Shape, namespace: str, identity: str = "") -> str:
-        """`identity` stands for the service account's Azure identity, which a pod has built in."""
+        """A digest of the pod that a shape gives. `identity` is from Accounts.identity."""
         defaults = self.config.instances
         template: list[object] = [
             self._spec(shape, namespace),
@@ -161,7 +161,8 @@ class PodBuilder:
         misses = 75 if shape.in_process else 3
         # Without a grace period of its own, a failed probe would wait out the pod's hour.
         at_once = {"terminationGracePeriodSeconds": 1}
-        # Traffic waits for no probe, so spare the warning of one that comes before the host is up.
+        # A probe that came before the host was up would post a warning. The delay costs nothing,
+        # since traffic does not wait for probes.
         late = {"initialDelaySeconds": 3}
         return host | {
             "ports": [
@@ -174,7 +175,7 @@ class PodBuilder:
         }
 
     def _package_copiers(self, image: str | None, resources: Json) -> list[Json]:
-        """The app's image may hold nothing but the app, so it is lent a static `cp`."""
+        """Init containers that copy the app out of its image, which may not even have a `cp`."""
         if image is None:
             return []
         tools = self._container("tools", self.config.host_image, resources, {})
@@ -225,7 +226,7 @@ def _label_path(name: str) -> str:
 
 
 def _add_workload_identity(spec: Json, azure: AzureAccount) -> None:
-    """What Azure's webhook adds, so that clusters without it work too."""
+    """Add what Azure's workload identity webhook would, so that clusters without it work too."""
     spec["volumes"].append(_token_volume("funcyard-azure", AZURE_AUDIENCE))
     env = {
         "AZURE_CLIENT_ID": azure.client_id,

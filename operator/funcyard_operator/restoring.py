@@ -1,10 +1,10 @@
 """Makes an export of a FunctionApp safe to restore, in whatever order its objects are applied.
 
-An app that has keys gets an annotation with its name and uid. An export keeps the annotation, and
-the restored app has another uid. Such an app waits for its keys instead of being given new ones,
-with which it would be Ready and refuse every caller.
+An app that has keys gets an annotation, its mark, with its name and uid. An export keeps the
+mark, but the restored app has another uid. Such an app waits for its keys instead of being given
+new ones, with which it would be Ready and yet refuse every caller.
 
-A restored Secret of revisions has no owner. It is given to the app, so that it goes with it.
+A restored Secret of revisions has no owner. The app is made its owner, so that both go together.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ def own_mark(app: FunctionApp) -> str:
 
 
 def needs_marking(app: FunctionApp, mark: str, stored: Entries | None) -> bool:
-    """For an app that has keys. `stored` is its Secret of revisions."""
+    """Whether an app that has keys lacks its mark, or does not own `stored`, its revisions."""
     unowned = (
         stored is not None and stored.type == stored_revisions.SECRET_TYPE and not stored.owner_uid
     )
@@ -43,7 +43,7 @@ def needs_marking(app: FunctionApp, mark: str, stored: Entries | None) -> bool:
 
 
 def missing_keys(app: FunctionApp, mark: str) -> Problem | None:
-    """For an app that has no keys. A copy under another name is a new app, and gets new ones."""
+    """The Problem of an app without keys, if it was restored. A renamed copy gets new keys."""
     if mark == own_mark(app) or not mark.startswith(f"{app.name}/"):
         return None
     return Problem(
@@ -82,7 +82,7 @@ class Marker:
 
     async def _mark(self, app: FunctionApp) -> bool:
         """False if it should be tried again."""
-        # The uid keeps the patch off a namesake, since a uid cannot be changed.
+        # A uid cannot be changed, so the patch fails on a newer app of the same name.
         patch = {"metadata": {"uid": app.uid, "annotations": {KEYS_ANNOTATION: own_mark(app)}}}
         try:
             await self._api.request("PATCH", APPS, app.namespace, app.name, body=patch)

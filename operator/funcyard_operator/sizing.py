@@ -25,7 +25,7 @@ class Sizes:
 
 
 def sizes(plan: FunctionPlanSpec, workers: int) -> Sizes:
-    """Requests are shared out. Limits overlap, under the pod's own limit.
+    """Requests are divided among containers. Limits may add up to more than the pod's own.
 
     Any container may use all the cores. A worker has an equal part of the memory, so that one
     which runs out ends alone.

@@ -129,7 +129,7 @@ class PackageStorage:
                 for name in delete:
                     with suppress(FileNotFoundError):  # another replica was first
                         await self._store.delete_async(f"{folder}/{name}")
-            deleted += sum(name.endswith(".zip") for name in delete)
+            deleted += len([name for name in delete if name.endswith(".zip")])
         return deleted, size
 
     async def _list(self, prefix: str) -> tuple[dict[tuple[str, str], dict[str, float]], int]:

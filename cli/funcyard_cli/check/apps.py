@@ -40,20 +40,24 @@ def check(paths: Sequence[Path], as_json: bool) -> bool:
     if as_json:
         print_json(msgspec.to_builtins(reports))
     elif len(reports) > 1:
-        print(f"{sum(report.runs for report in reports)} of {len(reports)} will run as they are.")
+        running = [report for report in reports if report.runs]
+        print(f"{len(running)} of {len(reports)} will run as they are.")
     return all(report.runs for report in reports)
 
 
 async def _check_all(paths: Sequence[Path], children: Children, show: bool) -> list[AppReport]:
-    turns = asyncio.Semaphore(os.cpu_count() or 1)
+    limit = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def check_app(project: Project, app: LocalApp, report: AppReport) -> None:
-        async with turns:
+        async with limit:
             await _check_app(project, app, report, children)
 
-    # Manifests may refer to each other. A folder stands alone, so that one's fault hides no other.
+    # Manifests are loaded together, since they may refer to each other. Each folder is loaded
+    # alone, so that a fault in one does not hide the others' reports.
     manifests = [path for path in paths if path.is_file()]
-    groups = [[path] for path in paths if path not in manifests] + [manifests] * bool(manifests)
+    groups = [[path] for path in paths if path not in manifests]
+    if manifests:
+        groups.append(manifests)
     pending: list[tuple[AppReport, asyncio.Task[None] | None]] = []
     for group in groups:
         try:
@@ -138,14 +142,14 @@ async def _probe(
     app: LocalApp, assign: Assign, directory: Path, children: Children
 ) -> probe.Result:
     stack = app.spec.runtime.stack
-    said: deque[str] = deque(maxlen=20)  # output that is no log, such as a crash's
+    output: deque[str] = deque(maxlen=20)  # output that is not a log line, as from a crash
 
-    def hear(lines: list[bytes]) -> None:
+    def on_lines(lines: list[bytes]) -> None:
         for line in lines:
             record = log_lines.parse(line.decode(errors="replace"))
             message = str(record["message"])
             if "time" not in record:
-                said.append(message)
+                output.append(message)
             if message.startswith("Installing"):  # this can take minutes
                 print(plain(redact(f"{app.name}: {message}")), file=sys.stderr)
 
@@ -154,7 +158,7 @@ async def _probe(
         try:
             launcher = workers.launcher(stack, app.spec.node_selector)
             slot = launcher.environment | {"FUNCYARD_SLOT": str(directory / "worker-0")}
-            worker = group.create_task(children.run(launcher.command, slot, hear))
+            worker = group.create_task(children.run(launcher.command, slot, on_lines))
         except Problem as problem:
             worker, fault = None, f"Its code could not be checked. {problem.message}"
         exchange.write_bytes(msgspec.json.encode(probe.Request(assign, fault)))
@@ -163,12 +167,12 @@ async def _probe(
         )
         environment = host_environment("check", directory, stack) | nowhere
         command = [sys.executable, "-m", probe.__name__, str(exchange)]
-        status = await children.run(command, environment, hear)
+        status = await children.run(command, environment, on_lines)
         if worker:
             worker.cancel()
     if status:
-        return probe.Result([], "\n".join(["The check itself failed:", *said]))
+        return probe.Result([], "\n".join(["The check itself failed:", *output]))
     result = msgspec.json.decode(exchange.read_bytes(), type=probe.Result)
     if result.error:
-        result.error = "\n".join([result.error, *dict.fromkeys(said)])
+        result.error = "\n".join([result.error, *dict.fromkeys(output)])
     return result

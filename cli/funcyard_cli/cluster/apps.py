@@ -69,9 +69,10 @@ def name_shows_values(namespace: str, app: str, name: str, values: Mapping[str, 
 
 
 def settings_secret(namespace: str, app: str, values: Mapping[str, str], name: str = "") -> Object:
-    """Each version has its own, so that code and settings change in one step, and roll back in one.
+    """The manifest of a Secret of imported settings.
 
-    A new one's name is random, since whoever may view the app can read it.
+    Each version of the settings has its own Secret, so that code and settings change, and roll
+    back, in one step. A new Secret's name is random, since whoever may view the app can read it.
     """
     if sum(len(value.encode(errors="replace")) for value in values.values()) > _MAX_SECRET_BYTES:
         raise CommandError("The settings are over a Secret's limit of 1 MiB. Leave some out.")
@@ -89,7 +90,7 @@ def settings_secret(namespace: str, app: str, values: Mapping[str, str], name: s
 
 
 async def create_settings(cluster: Cluster, app: Object, secret: Object) -> None:
-    """Unless it exists. It outlives the app; only a later publish of this very app deletes it."""
+    """Create the Secret unless it exists. Only a later publish of this same app deletes it."""
     annotations = {REPLACEABLE_ANNOTATION: app["metadata"]["uid"]}
     marked = secret | {"metadata": secret["metadata"] | {"annotations": annotations}}
     try:
@@ -100,13 +101,13 @@ async def create_settings(cluster: Cluster, app: Object, secret: Object) -> None
 
 
 async def keep_settings(cluster: Cluster, name: str, spec: Object) -> None:
-    """A printed manifest may be applied any day, so no publish may delete the Secret it names."""
+    """Protect the spec's Secrets from later publishes: its manifest may be applied any day."""
     patch = {"metadata": {"annotations": {REPLACEABLE_ANNOTATION: None}}}
     for secret in settings_secrets_in(name, spec):
         try:
             await cluster.call("PATCH", cluster.path("secrets", secret), patch)
         except ApiError as error:
-            # It is yet to be applied, or this is a pipeline with no rights on Secrets.
+            # The Secret is yet to be applied, or this is a pipeline with no rights on Secrets.
             if error.status not in (403, 404):
                 raise
 
@@ -118,7 +119,7 @@ async def list_settings(cluster: Cluster, name: str) -> list[Object]:
 
 
 async def read_settings(cluster: Cluster, spec: Object) -> dict[str, str]:
-    """What a spec's settings come to now. A source that is missing gives none."""
+    """A spec's settings, with its Secrets and ConfigMaps merged in. Missing ones are skipped."""
     values: dict[str, str] = {}
     for source in spec.get("settingsFrom", []):
         if secret := source.get("secretRef"):
@@ -130,7 +131,7 @@ async def read_settings(cluster: Cluster, spec: Object) -> dict[str, str]:
 
 
 async def read_revisions(cluster: Cluster, name: str) -> list[Revision]:
-    """The serving one, then the previous one."""
+    """The app's serving revision, then its previous one."""
     secret_name = stored_revisions.secret_name(name)
     secret = await cluster.find(cluster.path("secrets", secret_name))
     stored = (secret or {}).get("data", {}).get(stored_revisions.SECRET_KEY)
@@ -143,7 +144,7 @@ async def read_revisions(cluster: Cluster, name: str) -> list[Revision]:
 
 
 async def delete_old_settings(cluster: Cluster, app: Object) -> None:
-    """Old passwords should not lie about. Publishing without the right to do this is fine."""
+    """Delete imported settings that no revision needs, if the user may. They hold passwords."""
     name, uid = app["metadata"]["name"], app["metadata"]["uid"]
     if not settings_secrets_in(name, app["spec"]):
         return

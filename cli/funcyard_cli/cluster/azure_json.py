@@ -13,7 +13,7 @@ from funcyard_cli.errors import CommandError
 from funcyard_core import keys
 from funcyard_core.config import MAX_FILE_BYTES
 
-# They steer Azure's platform. An app's own WEBSITE_URL, or WEBSITE_TIME_ZONE, is kept.
+# Settings that configure Azure's platform. An app's own WEBSITE_URL, or WEBSITE_TIME_ZONE, is kept.
 _AZURE_ONLY = re.compile(
     r"WEBSITE_(RUN_FROM_(PACKAGE|ZIP).*|USE_(ZIP|PLACEHOLDER.*)|CONTENT(SHARE|OVERVNET|AZURE.*)"
     r"|SKIP_CONTENTSHARE_VALIDATION|NODE_DEFAULT_VERSION|ENABLE_SYNC_UPDATE_SITE|MOUNT_ENABLED"
@@ -126,7 +126,7 @@ def _lower(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_keys(path: Path, function: str | None) -> dict[str, str]:
-    """By the names under which they are stored."""
+    """The keys in a file that `az` wrote, by the names under which funcyard stores them."""
     scope = "function keys list --function-name FUNCTION" if function else "keys list"
     command = f"az functionapp {scope} -g GROUP -n APP -o json"
     document = _read(path, command)
@@ -139,7 +139,8 @@ def read_keys(path: Path, function: str | None) -> dict[str, str]:
             keys.SYSTEM_PREFIX: top.get("systemkeys"),
         }
     else:
-        # By its version, `az` gives them bare, beside the envelope's empty fields, or within it.
+        # Depending on its version, `az` prints a function's keys alone, beside the empty fields of
+        # a resource envelope, or under the envelope's `properties`.
         bare = {name: value for name, value in document.items() if name not in _ENVELOPE}
         groups = {keys.function_prefix(function or ""): top.get("properties") or bare}
     if of_host == bool(function):

@@ -76,7 +76,7 @@ class Changes:
 
 
 def choose_runtime(request: Request, stack: str, spec: Object, offered: Installation) -> Object:
-    """It names a version, since a later default would not suit what is built now."""
+    """The spec's `runtime`. It names a version, since a later default may not suit this build."""
     runtime = spec.get("runtime", {"stack": stack})
     if runtime["stack"] != stack:
         if not request.stack:
@@ -101,7 +101,7 @@ def choose_runtime(request: Request, stack: str, spec: Object, offered: Installa
 
 
 def manifest(namespace: str, name: str, spec: Object) -> Object:
-    """Without the defaults, so that GitOps does not fight over fields that nobody set."""
+    """A FunctionApp without its defaults, so that GitOps owns no field that nobody set."""
     try:
         checked = FunctionAppSpec.model_validate(spec)
     except ValidationError as error:

@@ -21,7 +21,7 @@ from funcyard_cli.output import plain
 from funcyard_core import keys
 from funcyard_core.config import Settings
 
-# The API server would take these as meant for itself.
+# Headers that the API server's proxy would act on, and not pass to the app.
 _RESERVED = re.compile(r"authorization|impersonate-.*", re.IGNORECASE)
 _OPTIONAL_TAIL = re.compile(r"(/\{(\*[^/]*|[^/]*\?|\w+=[^/]*)\})+$")
 
@@ -61,7 +61,7 @@ def http_request(function: Object, call: Call) -> tuple[str, str, dict[str, str]
 
 
 def key_for(function: Object, stored: dict[str, str]) -> str:
-    """The weakest key that opens it. Only the master key runs a disabled function."""
+    """The weakest key that the function accepts. Only the master key runs a disabled function."""
     candidates = [stored.get(keys.MASTER, "")]
     if function.get("authLevel") == "function" and not function.get("disabled"):
         for prefix in (keys.HOST_PREFIX, keys.function_prefix(function["name"])):
@@ -119,7 +119,7 @@ async def _send(
     headers: dict[str, str],
     body: bytes | None,
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    """Through the API server if the user may, and otherwise to the app's own address."""
+    """Send through the API server if the user may, and otherwise to the app's own address."""
     own_url = app["status"]["url"]
     headers = {"host": urlsplit(own_url).netloc} | headers
     if not url and not any(map(_RESERVED.fullmatch, headers)) and await _may_proxy(cluster):

@@ -103,7 +103,7 @@ async def rotate_key(
         candidates = [keys.MASTER]
     else:
         candidates = [keys.HOST_PREFIX + name, keys.SYSTEM_PREFIX + name]
-    # Making a key of a mistyped name would leave the leaked one working.
+    # A mistyped name must be an error: making a new key would leave the leaked one working.
     stored = next((candidate for candidate in candidates if candidate in found), None)
     if stored is None:
         raise CommandError(
@@ -128,7 +128,7 @@ async def import_keys(cluster: Cluster, app: str, path: Path, function: str | No
         "stringData": values,
     }
     try:
-        # There is none while a restored app waits for its keys.
+        # The Secret does not exist while a restored app waits for its keys.
         await cluster.call("POST", cluster.path("secrets"), secret)
     except ApiError as error:
         if error.status not in (403, 409):

@@ -75,7 +75,7 @@ def load_context(kubeconfig: str | None, name: str | None, namespace: str | None
 
 
 def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[Any, Entry]]]:
-    """The first file that sets something wins."""
+    """Merge kubeconfig files. The first file that sets something wins."""
     current = ""
     entries: dict[str, dict[Any, Entry]] = {"context": {}, "cluster": {}, "user": {}}
     for path in paths:
@@ -96,7 +96,7 @@ def _merge(paths: list[Path]) -> tuple[str, dict[str, dict[Any, Entry]]]:
 
 
 def _anchored(entry: Entry, folder: Path) -> Entry:
-    """Paths are relative to the file that holds them."""
+    """Resolve an entry's paths, which are relative to the file that holds them."""
     entry = entry | {name: str(folder / entry[name]) for name in _PATH_FIELDS if entry.get(name)}
     if (plugin := entry.get("exec")) and os.sep in plugin["command"]:
         entry["exec"] = plugin | {"command": str(folder.absolute() / plugin["command"])}

@@ -37,7 +37,7 @@ class Selection:
     def takes(self, record: Record) -> bool:
         if self.function and str(record.get("function", "")).lower() != self.function.lower():
             return False
-        # Lines show the end of an id.
+        # A part of an id matches, since printed lines show only its end.
         return (self.invocation or "").lower() in str(record.get("invocationId", "")).lower()
 
 
@@ -84,12 +84,12 @@ class Container:
                     return
                 if error.status in (401, 403):
                     raise
-            # It has not started yet, or it restarts.
+            # The container has not started yet, or is restarting.
             await asyncio.sleep(_RETRY_S)
 
 
 async def lines(content: aiohttp.StreamReader) -> AsyncIterator[str]:
-    """aiohttp's own reader fails on a long line. This one cuts it."""
+    """The stream's lines, a very long one cut short. aiohttp's own reader would fail on it."""
     rest = b""
     async for chunk in content.iter_any():
         *whole, rest = (rest[:_MAX_LINE_BYTES] + chunk).split(b"\n")
@@ -140,12 +140,12 @@ class Logs:
         print(json.dumps(record) if as_json else log_lines.render(record), flush=True)
 
     async def _show_past(self, containers: list[Container]) -> None:
-        tail, turns = self._selection.tail, asyncio.Semaphore(_READERS)
+        tail, limit = self._selection.tail, asyncio.Semaphore(_READERS)
 
         async def past(container: Container) -> deque[tuple[str, Record]]:
             records: deque[tuple[str, Record]] = deque(maxlen=tail)
             try:
-                async with turns:
+                async with limit:
                     async for item in container.read(follow=False):
                         records.append(item)
             except ApiError as error:

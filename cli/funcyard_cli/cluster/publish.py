@@ -115,7 +115,7 @@ async def _build(
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """asyncio turns Ctrl-C into a cancellation, which a long step with no `await` would sit out."""
+    """Let Ctrl-C interrupt a long step with no `await`. asyncio would only cancel its task."""
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield
@@ -127,9 +127,10 @@ def _interruptible() -> Iterator[None]:
 async def _existing(
     cluster: Cluster, name: str, app: Object | None, spec: Object
 ) -> AsyncIterator[Object]:
-    """The store takes an upload only from someone who can write on the FunctionApp.
+    """Yield the app, creating it with no package if it is new, and removing it if it gets none.
 
-    So a new app is first made with no package, and removed again unless it is given one.
+    The store takes an upload only from someone who can write to the FunctionApp, so the app must
+    exist first.
     """
     if app is None:
         empty = manifest(cluster.namespace, name, spec | {"package": {"stored": NO_PACKAGE}})
@@ -168,7 +169,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    """Kubernetes reads `y`, `1e5` and `0o17` as other things than text, unlike PyYAML."""
+    """Quote text such as `y`, `1e5` and `0o17`, which Kubernetes would not read as text."""
     bare = len(text) > 1 and text[0].isalpha()
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if bare else '"')
 

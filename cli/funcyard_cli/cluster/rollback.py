@@ -1,4 +1,4 @@
-"""`funcyard rollback`: write an earlier revision back into the spec, which rolls out like any."""
+"""`funcyard rollback`: write an earlier revision back into the spec, which starts a rollout."""
 
 from collections.abc import Mapping
 
@@ -45,7 +45,8 @@ async def rollback(
         remedy = (
             "Change them back there, or pass --pin-settings to run on a copy of the old values."
         )
-        # Those may be shared with other apps, and an old password may have been revoked.
+        # Never write the old values back: other apps may share those Secrets and ConfigMaps, and an
+        # old password may have been revoked.
         if pin_settings:
             values = {k: v for k, v in revision.settings.items() if k not in restored["settings"]}
             secret = apps.settings_secret(cluster.namespace, name, values)

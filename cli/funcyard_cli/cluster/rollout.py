@@ -32,7 +32,7 @@ _UNSEEN = {
 
 
 def condition(app: Object, kind: str) -> Object:
-    """As it stands for the current spec."""
+    """The app's condition of that type, unless it is about an earlier spec."""
     for found in app.get("status", {}).get("conditions", []):
         if found["type"] == kind and found["observedGeneration"] >= app["metadata"]["generation"]:
             return dict(found)
@@ -72,7 +72,7 @@ async def wait_for_rollout(
 
 
 def warn_of_triggers(app: Object) -> None:
-    """For a new app that has Azure's settings, and so the same queues as its twin on Azure."""
+    """Warn that a new app with Azure's settings reads the same queues as the app on Azure."""
     if running := [
         function["name"]
         for function in app.get("status", {}).get("functions", [])

@@ -34,9 +34,10 @@ async def read_stored(cluster: Cluster, request: Request, spec: Object) -> Store
 def imported_secret(
     namespace: str, request: Request, spec: Object, stored: Stored, imported: Imported
 ) -> Object | None:
-    """As with `az functionapp config appsettings set`, settings that are not named stay.
+    """The Secret that the app should have after this import, or None if nothing is imported.
 
-    The same settings again keep their Secret's name, and so cause no rollout.
+    As with `az functionapp config appsettings set`, settings that are not named stay. The same
+    settings again keep their Secret's name, and so cause no rollout.
     """
     values = {name: value for each in stored.values() for name, value in each.items()}
     if unknown := set(request.unset) - {*values, *imported.values, *spec.get("settings", {})}:
@@ -45,7 +46,7 @@ def imported_secret(
             f"--unset takes the name of a setting that an import or --set has set, and nothing "
             f"else. Check: {_list(names)}."
         )
-    # Names differ only in case on Azure if they are the same setting.
+    # On Azure, names that differ only in case are the same setting.
     renewed = {name.lower() for name in imported.values}
     kept = {name: value for name, value in values.items() if name.lower() not in renewed}
     new = {name: v for name, v in (kept | imported.values).items() if name not in request.unset}
@@ -58,7 +59,7 @@ def imported_secret(
 def renamed_secret(
     namespace: str, app: str, stored: Stored, secret: Object | None
 ) -> Object | None:
-    """`secret`, unless the app would keep a Secret whose name shows its values: then a copy."""
+    """Returns `secret`, or a renamed copy if the app's Secret is named by its values' digest."""
     for name, values in stored.items():
         stays = secret["metadata"]["name"] == name if secret else len(stored) == 1
         if stays and apps.name_shows_values(namespace, app, name, values):
@@ -91,7 +92,7 @@ async def explain_settings(
 
 
 async def explain_leftovers(cluster: Cluster, app: str, spec: Object) -> None:
-    """For a new app: what a deleted one of the same name has left."""
+    """Tell the publisher of a new app what a deleted app of the same name has left."""
     with suppress(CommandError):
         if await cluster.find(cluster.path("secrets", keys.secret_name(app))):
             say(f"{app} takes the keys that are already in the Secret {keys.secret_name(app)}.")

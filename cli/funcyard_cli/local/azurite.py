@@ -21,7 +21,7 @@ VERSION = "3.35.0"  # the last that runs on Node 20
 PORTS = {"blob": 10000, "queue": 10001, "table": 10002}
 SAVE_S = 3  # it saves its data on SIGTERM, and otherwise only every few seconds
 
-_OLDEST = (3, 34)  # the first whose telemetry can be, and must be, turned off
+_OLDEST = (3, 34)  # the first that accepts --disableTelemetry
 _WANTED = re.compile(r"\s*UseDevelopmentStorage\s*=\s*true[\s;]*", re.IGNORECASE)
 _CHECK_INTERVAL_S = 2
 _WITHOUT = (
@@ -43,7 +43,7 @@ class Azurite:
         self._output: deque[bytes] = deque(maxlen=8)
 
     async def provide(self) -> None:
-        """Run it whenever nothing listens, since an emulator of someone else's may stop."""
+        """Run Azurite whenever its ports are free, since one that the user started may stop."""
         failures = 0
         while not self.stop.is_set():
             missing = [service for service, port in PORTS.items() if not await _listens(port)]

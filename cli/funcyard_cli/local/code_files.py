@@ -24,13 +24,13 @@ _SKIPPED = {"__pycache__", "node_modules", "__blobstorage__", "__queuestorage__"
 
 
 def is_code(path: Path) -> bool:
-    if path.name.startswith("."):  # editors keep their lock and swap files so
+    if path.name.startswith("."):  # such as an editor's lock or swap file
         return False
     return path.suffix in _SUFFIXES or path.name in _NAMES or _is_program(path)
 
 
 def _is_program(path: Path) -> bool:
-    """Such as a custom handler. Its mode cannot tell, since the host sets that as it starts it."""
+    """Whether a file is an executable, by its content: the host changes a handler's mode."""
     if path.suffix or not os.path.isfile(path):
         return False
     with contextlib.suppress(OSError), path.open("rb") as file:
@@ -52,7 +52,7 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def edition(root: Path) -> str:
-    """Changes whenever the code in a folder, or a zip, does."""
+    """A digest that changes whenever the code in a folder, or a zip, does."""
     code = (folder / name for folder, files in walk(root) for name in files)
     digest = hashlib.sha256()
     for path in filter(is_code, code) if root.is_dir() else [root]:

@@ -8,7 +8,7 @@ RUN_PREFIX = "funcyard-run-"
 
 
 def state_directory() -> Path:
-    """What outlasts a run and cannot be made again: keys, timers and emulated Storage."""
+    """For what outlasts a run and cannot be made again: keys, timers and emulated Storage."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "funcyard")
 
 
@@ -17,6 +17,6 @@ def cache_directory() -> Path:
 
 
 def runs_directory() -> Path:
-    """Each run has a folder here, with Unix sockets, whose paths macOS limits to 104 bytes."""
+    """Holds each run's folder. It is short, since macOS limits a socket's path to 104 bytes."""
     usual = tempfile.gettempdir()
     return Path(usual if len(usual) <= 50 else "/tmp")

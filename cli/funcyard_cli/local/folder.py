@@ -36,7 +36,8 @@ _IN_PROCESS = (
     "This is a .NET in-process app, which runs only inside Microsoft's host. Move it to the "
     "isolated worker model, and set FUNCTIONS_WORKER_RUNTIME to dotnet-isolated."
 )
-# These describe our own process or, in a shell set up for Core Tools, would replace our workers.
+# Variables that do not become app settings. They describe our own process or, in a shell set up
+# for Core Tools, would replace our workers with Microsoft's.
 _NOT_INHERITED = re.compile(
     r"_|PWD|OLDPWD|SHLVL|FUNCYARD_.*|(?i:languageWorkers(:|__)(python|node)(:|__)workerDirectory)"
 )
@@ -104,7 +105,7 @@ def with_environment(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def detect_stack(folder: Path, settings: Mapping[str, str]) -> Stack:
-    """From FUNCTIONS_WORKER_RUNTIME or else from the files."""
+    """The app's stack, from FUNCTIONS_WORKER_RUNTIME or else from its files."""
     runtime = Settings(settings).get("FUNCTIONS_WORKER_RUNTIME", "").strip().lower()
     if runtime == "dotnet":
         raise AppConfigError(f"{folder}: {_IN_PROCESS}")

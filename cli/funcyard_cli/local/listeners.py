@@ -21,7 +21,7 @@ def is_loopback(address: str) -> bool:
 def listen(
     address: str, port: int, option: str = "--port", attempts: int = 5
 ) -> list[socket.socket]:
-    """Loopback is two sockets: clients resolve `localhost` and names under it either way."""
+    """Bind the port. `localhost` gets two sockets, since clients may resolve it to either IP."""
     sockets = []
     try:
         sockets.append(_bind("127.0.0.1" if address == LOOPBACK else address, port))

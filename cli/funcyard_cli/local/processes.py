@@ -18,7 +18,8 @@ from pathlib import Path
 
 from funcyard_cli.local.directories import RUN_PREFIX, runs_directory
 
-# Its first argument is how many tenths of a second the child gets after SIGTERM, to save its data.
+# The script's first argument is how many tenths of a second the child gets between SIGTERM and
+# SIGKILL, to save its data. The other arguments are the command.
 _TETHERED = """
 { (
     read -r _ <&3
@@ -39,7 +40,7 @@ Lines = Callable[[list[bytes]], None]
 
 
 class Children:
-    """Owns the tether and the run's folder."""
+    """The child processes of one run, with the tether that ends them and the run's folder."""
 
     def __init__(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix=RUN_PREFIX, dir=runs_directory()))
@@ -73,7 +74,7 @@ class Children:
         """Run a command to its end.
 
         `stop` sends it SIGTERM, and `hurry` then SIGUSR1. Cancelling kills its whole group.
-        Should we be killed, it has `grace_s` to exit by itself.
+        If this process is killed, the command has `grace_s` to exit by itself.
         """
         output = _Output(on_lines)
         try:
@@ -85,7 +86,7 @@ class Children:
                 env={**os.environ, **environment},
                 # Not the user's folder, where `python -m` would find the app's modules.
                 cwd=self.directory,
-                # Holding both ends, it cannot die of a broken pipe while it saves.
+                # A child that holds the read end too cannot die of a broken pipe while it saves.
                 pass_fds=[*pass_fds, output.source] if grace_s else pass_fds,
                 start_new_session=True,
             )
@@ -94,7 +95,7 @@ class Children:
                 return await process.wait()
             finally:
                 stopper.cancel()
-                # The shell is still in the group, so its id cannot have been given to another.
+                # The tether's shell is still in the group, so the group's id has not been reused.
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
@@ -112,8 +113,10 @@ class Children:
         hurry: asyncio.Event | None = None,
         pass_fds: Sequence[int] = (),
     ) -> None:
-        """Restart as the kubelet does: at once, then ever later. `on_crash` is told how it ended
-        and the pause."""
+        """Run a command until `stop`, restarting it with a back-off as the kubelet does.
+
+        `on_crash` is told how the command ended, and the pause before its next start.
+        """
         pause_s = 0.0
         while not stop.is_set():
             started_s = time.monotonic()
@@ -146,7 +149,7 @@ async def _terminate(
 
 
 class _Output:
-    """A pipe of our own: asyncio's would hide a child's exit while any grandchild held it."""
+    """A child's output pipe. With asyncio's, `wait` would block while any grandchild held it."""
 
     def __init__(self, on_lines: Lines) -> None:
         self.source, self.sink = os.pipe()

@@ -56,6 +56,6 @@ async def edits(roots: Callable[[], Sequence[Path]]) -> AsyncIterator[None]:
 def _list(roots: Sequence[Path]) -> tuple[set[Path], set[Path]]:
     named = {Path(os.path.realpath(root)) for root in roots}
     folders = {folder for root in named for folder, _ in code_files.walk(root)}
-    # Editors replace a file, and builds a folder, so what holds each is watched too.
+    # Editors replace a file, and builds a folder, so each root's parent is watched too.
     folders |= {next(filter(Path.is_dir, root.parents), root) for root in named}
     return named, folders

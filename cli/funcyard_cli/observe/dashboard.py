@@ -36,7 +36,7 @@ _FRESH_S = 0.5
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    # Another site can point its own name at loopback, but its pages still send that name.
+    # Against DNS rebinding: another site's name may resolve to loopback, but Host still names it.
     name = request.host.lower().removesuffix(":" + request.host.rpartition(":")[2])
     if name.strip("[]") not in _LOOPBACK_NAMES:
         raise web.HTTPForbidden(text="The dashboard answers only as localhost.\n")
@@ -46,9 +46,10 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def application(source: Source, root: str, invitation: str) -> web.Application:
-    """Every user of a machine can reach its loopback, so the page is under a secret `root`.
+    """The dashboard, under the secret path `root`, as all of a machine's users reach loopback.
 
-    They can also read a browser's command line, so that gets `invitation`, which works once.
+    Other users can also read a browser's command line. So the browser is opened at `invitation`,
+    a path that redirects to `root` only once.
     """
     hide_server_software()
     page = {each.name: each.read_bytes() for each in (files(__package__) / "page").iterdir()}

@@ -46,8 +46,11 @@ class Operator:
         raise Unreachable(f"No operator leads just now. See `kubectl get pods -n {home}`.")
 
     async def _ask(self, pod: str) -> bytes:
-        """Each message starts with its channel: 0 for the port's data, 1 for errors. A channel's
-        first two bytes repeat the port's number."""
+        """GET the snapshot through a port-forward, which is a WebSocket.
+
+        Each message starts with its channel: 0 for the port's data, 1 for errors. A channel's first
+        two bytes repeat the port's number.
+        """
         query = urlencode({"inspect": "true", "namespace": self.namespace or ""})
         # HTTP/1.0 has no chunks, and its answer ends with the connection.
         request = f"GET /snapshot?{query} HTTP/1.0\r\nHost: localhost\r\n\r\n"

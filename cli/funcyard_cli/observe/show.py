@@ -11,7 +11,7 @@ from funcyard_cli.observe.source import Source, Target, open_source
 from funcyard_cli.output import print_json, warning
 from funcyard_controller.snapshot import Snapshot
 
-# CPU use is measured between two looks.
+# CPU use is measured between two snapshots.
 _CPU_WINDOW_S = 0.6
 
 
@@ -20,7 +20,7 @@ async def status(target: Target, name: str | None, as_json: bool) -> None:
         try:
             snapshot = await source.snapshot()
         except CommandError as error:
-            # A script is promised one form of JSON.
+            # The fallback has another form, which would break a script that reads the JSON.
             if source.resources is None or as_json:
                 raise
             resources = await source.resources()
@@ -82,7 +82,9 @@ def _spans_namespaces(target: Target, snapshot: Snapshot) -> bool:
 
 
 def _where(source: Source) -> str:
-    return f"the namespace {source.namespace} of " * bool(source.namespace) + source.title
+    if source.namespace:
+        return f"the namespace {source.namespace} of {source.title}"
+    return source.title
 
 
 def _no_app(source: Source, name: str) -> CommandError:

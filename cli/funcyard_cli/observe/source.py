@@ -15,7 +15,7 @@ from funcyard_controller.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Target:
-    local: bool | None  # None leaves it to what is running
+    local: bool | None  # None means a local run if there is one, and otherwise the cluster
     port: int | None
     namespace: str | None
     all_namespaces: bool

@@ -23,14 +23,14 @@ _PROCESS_HEADINGS = "app instance phase process pid cpu memory threads restarts 
 
 def status_text(snapshot: Snapshot, *, namespaces: bool, detailed: bool) -> str:
     def name(namespace: str, own: str) -> str:
-        return f"{namespace}/{own}" if namespaces else own
+        return _name(namespace, own, namespaces)
 
     apps = [
         (
             name(app.namespace, app.name),
             app.plan,
             _state(app.conditions, len(app.instances)),
-            f"{sum(each.phase == 'ready' for each in app.instances)}/{len(app.instances)}",
+            _ready_of_all(app),
             "?" if app.requests is None else app.requests,
             app.backlog,
             app.url,
@@ -79,6 +79,15 @@ def status_text(snapshot: Snapshot, *, namespaces: bool, detailed: bool) -> str:
     return _joined(sections, itertools.chain.from_iterable(faults))
 
 
+def _ready_of_all(app: AppView) -> str:
+    ready = [each for each in app.instances if each.phase == "ready"]
+    return f"{len(ready)}/{len(app.instances)}"
+
+
+def _name(namespace: str, name: str, with_namespace: bool) -> str:
+    return f"{namespace}/{name}" if with_namespace else name
+
+
 def _joined(sections: Sections, faults: Iterable[str]) -> str:
     tables = [table(rows, headings.split()) for headings, rows in sections.items() if rows]
     # Two conditions often have one cause.
@@ -111,7 +120,7 @@ def instances(snapshot: Snapshot) -> Iterator[tuple[str, str | None, InstanceVie
 def processes_text(snapshot: Snapshot, *, namespaces: bool) -> str:
     rows: list[tuple[object, ...]] = []
     for namespace, app, instance in instances(snapshot):
-        owner = (f"{namespace}/" * namespaces + (app or "-"), instance.name, instance.phase)
+        owner = (_name(namespace, app or "-", namespaces), instance.name, instance.phase)
         rows += (
             (
                 *owner,
@@ -143,7 +152,7 @@ def resources_text(resources: dict[str, list[dict[str, Any]]], *, namespaces: bo
     apps, plans, faults = [], [], []
     for each in (*resources["apps"], *resources["plans"]):
         about, spec, status = each["metadata"], each.get("spec", {}), each.get("status", {})
-        name = f"{about['namespace']}/" * namespaces + about["name"]
+        name = _name(about["namespace"], about["name"], namespaces)
         conditions = msgspec.convert(status.get("conditions", []), list[ConditionView])
         faults += _faults(name, conditions)
         count = status.get("instances", 0)

@@ -17,7 +17,7 @@ _SAMPLE_BYTES = 1 << 16
 
 
 def write_zip(files: Files, path: Path, executables: Collection[str] = ()) -> str:
-    """Returns its SHA-256."""
+    """Returns the zip's SHA-256."""
     sizes = {name: file.stat().st_size for name, file in files.items() if isinstance(file, Path)}
     if len(files) > MAX_FILES or sum(sizes.values()) > MAX_UNPACKED_BYTES:
         raise _too_large(sizes)

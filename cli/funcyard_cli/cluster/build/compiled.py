@@ -9,7 +9,7 @@ from funcyard_core.config import lower_keys, read_json
 
 
 def require_build_output(folder: Path, stack: str) -> None:
-    """Output that lies below a project is not picked for the user: it may be old, or for Debug."""
+    """Refuse a project's folder. Build output found in it could be old, or a Debug build."""
     if stack == "dotnet-isolated" and not (folder / "functions.metadata").exists():
         if (folder / "worker.config.json").exists():
             return

@@ -51,7 +51,7 @@ def read_funcignore(folder: Path) -> Callable[[str], bool]:
 
 
 def collect(folder: Path, ignored: Callable[[str], bool] = lambda _: False, at: str = "") -> Files:
-    """By name in the zip, below the folder `at`."""
+    """The folder's files by their names in the zip, where they lie below `at`."""
     root = folder.resolve()
     return dict(_walk(root, f"{at}/" if at else "", ignored, (root,)))
 
@@ -60,17 +60,17 @@ def _walk(
     folder: Path, prefix: str, ignored: Callable[[str], bool], above: tuple[Path, ...]
 ) -> Iterator[tuple[str, Path | Link]]:
     installed = "node_modules/" in prefix or prefix.startswith(".python_packages/")
-    # A library's own files are its own business: `azurite` is a package on npm, too.
+    # In libraries, only settings files are left out: `azurite`, for one, is an npm package.
     never = _SETTINGS if installed else _NEVER
     for entry in list(os.scandir(folder)):
         name, path = prefix + entry.name, folder / entry.name
-        if never.fullmatch(entry.name) or ignored(name + "/" * entry.is_dir()):
+        if never.fullmatch(entry.name) or ignored(f"{name}/" if entry.is_dir() else name):
             continue
         if entry.is_symlink():
             path = Path(os.path.realpath(path))
             if never.fullmatch(path.name):
                 continue
-            # Node finds a package's dependencies from its real place.
+            # Keep such a link as a link: Node finds a package's dependencies from its real path.
             if "node_modules/" in prefix and len(above) == 1 and path.is_relative_to(above[0]):
                 yield name, Link(os.path.relpath(path, folder))
                 continue

@@ -36,7 +36,7 @@ def _installer(folder: Path) -> list[str]:
 
 
 def compile_sources(folder: Path) -> None:
-    """In the project's own folder, as its developer would: old output must not be shipped."""
+    """Run the project's `build` script in its own folder, so that old output is not shipped."""
     if "build" not in _manifest(folder).get("scripts", {}):
         return
     with step("Running `npm run build`"):
@@ -47,7 +47,7 @@ def compile_sources(folder: Path) -> None:
 
 
 def install(folder: Path, target: Target, scratch: Path) -> Files:
-    """In a copy, so that the project keeps its development dependencies."""
+    """Install for production in a copy, so that the project keeps its dev dependencies."""
     manifest = _manifest(folder)
     wanted = manifest.get("dependencies", {}) | manifest.get("optionalDependencies", {})
     if not wanted:
@@ -78,7 +78,7 @@ def install(folder: Path, target: Target, scratch: Path) -> Files:
     remedy = "The dependencies cannot be installed. Mend package.json and its lock file."
     with step(f"Installing dependencies for Node {target.version} on linux/{target.architecture}"):
         run_tool(command, copy, remedy)
-        # The dependencies' scripts run. The project's own, such as `prepare`, want its sources.
+        # Run only the dependencies' scripts. The project's, such as `prepare`, need its sources.
         (copy / "package.json").write_text(json.dumps(manifest | {"scripts": {}}))
         run_tool(["npm", "rebuild"], copy, remedy, variables)
         if "patch-package" in manifest.get("scripts", {}).get("postinstall", ""):
@@ -89,7 +89,7 @@ def install(folder: Path, target: Target, scratch: Path) -> Files:
 
 
 def check_addons(files: Files, target: Target) -> None:
-    """A package that has native add-ons for other machines only is of no use."""
+    """Warn of packages whose native add-ons are all for other machines."""
     packages: dict[str, bool] = {}
     for name, file in files.items():
         if name.endswith(".node") and isinstance(file, Path) and f"{MODULES}/" in name:

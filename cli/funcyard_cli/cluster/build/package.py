@@ -90,7 +90,7 @@ def build(
 
 
 def _exports(files: Files, private: Collection[Path]) -> list[str]:
-    """`az ... > settings.json` is easily run in the app's folder, and forgotten there."""
+    """The files of settings or keys. `az ... > settings.json` is easily left in an app's folder."""
     known = {path.resolve() for path in private}
     return [
         name

@@ -22,7 +22,7 @@ PACKAGES = ".python_packages"
 SITE_PACKAGES = f"{PACKAGES}/lib/site-packages"
 
 _GLIBC = "2_36"  # of Debian 12, the oldest base of the worker images
-# They tell where and when the build ran, which would change the zip's checksum.
+# Files that record where and when the build ran, which would change the zip's checksum.
 _BUILD_TRACES = re.compile(
     rf"{SITE_PACKAGES}/(bin/|\.lock|[^/]+\.dist-info/(direct_url|uv_cache|uv_build)\.json)"
 )
@@ -37,7 +37,8 @@ _PIP_OPTIONS = {
     "trusted-host": "UV_INSECURE_HOST",
     "cert": "SSL_CERT_FILE",
 }
-# Fixed, because bytecode depends a little on what its process compiled before.
+# Compiler processes. The number is fixed so that builds are repeatable: bytecode depends a little
+# on what its process compiled before.
 _SHARDS = 4
 _COMPILER = """
 import json, py_compile, sys
@@ -61,7 +62,7 @@ def refuse_unexported_dependencies(folder: Path) -> None:
 
 
 def install(folder: Path, target: Target, scratch: Path) -> Files:
-    """With uv, since pip judges `sys_platform` and `python_version` by the machine it is on."""
+    """Install requirements.txt with uv, since pip evaluates markers for the machine it is on."""
     site = scratch / "site-packages"
     site.mkdir()
     pip = _pip_settings()
@@ -90,7 +91,7 @@ def install(folder: Path, target: Target, scratch: Path) -> Files:
 
 
 def _pip_settings() -> dict[str, str]:
-    """uv reads none of these, and would look for a private package on the public index."""
+    """pip's configuration. uv ignores it, and would seek a private package on the public index."""
     home = Path.home()
     places = [
         "/etc/xdg/pip/pip.conf",
@@ -113,7 +114,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def check_extensions(files: Files, target: Target) -> None:
-    """Packages that were installed elsewhere may be for another Python or another machine."""
+    """Refuse extension modules that were built for another Python or another machine."""
     modules: dict[str, list[tuple[str, str]]] = {}
     for name in files:
         if name.startswith(SITE_PACKAGES) and (match := _EXTENSION.fullmatch(name)):
