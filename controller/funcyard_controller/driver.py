@@ -41,6 +41,14 @@ class Problem(Exception):
         self.message = message
 
 
+@dataclass(frozen=True)
+class LocalWorker:
+    """The program that runs an app's code in a local run, where a cluster would use an image."""
+
+    python: str = ""  # the path of an interpreter
+    directory: str = ""  # or of a folder with a worker.config.json
+
+
 class Revision(Model):
     """One version of an app's code and settings. It holds secrets, and is stored as one."""
 
@@ -51,6 +59,7 @@ class Revision(Model):
     spec: FunctionAppSpec
     settings: dict[str, str]  # with settingsFrom merged in
     edition: str = ""
+    local_worker: LocalWorker | None = None
     info: dict[str, Any] | None = None  # the AppInfo that a host reported
     # What was first loaded from a package whose contents may change: the digest of a zip's files,
     # or an Instance's image_id.
@@ -81,6 +90,7 @@ class FunctionApp:
     keys: Mapping[str, str] = field(default_factory=dict)
     problem: Problem | None = None  # such as a missing Secret; the serving revision carries on
     edition: str = ""  # a local run changes this on every edit, to make a new revision
+    local_worker: LocalWorker | None = None
     # As stored. The controller reads these two only when it first sees the app.
     status: FunctionAppStatus = field(default_factory=FunctionAppStatus)
     revisions: Sequence[Revision] = ()  # the serving one, then the previous one
@@ -97,6 +107,7 @@ class Shape:
     image: str | None  # an image package, which rules out placeholders
     pod: PodOptions
     plan: FunctionPlanSpec  # for its tier, sku and resources
+    local_worker: LocalWorker | None = None
 
 
 @dataclass(frozen=True)

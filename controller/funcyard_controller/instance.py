@@ -19,6 +19,7 @@ from funcyard_controller.lifecycle import ABANDON_S, LEAVING, Event, State
 from funcyard_controller.snapshot import InstancePhase
 from funcyard_core.cpu_budget import CpuBudget
 from funcyard_core.reasons import Reason, RelayedReason
+from funcyard_core.service import IN_STATUS
 from funcyard_core.wire.control import AppInfo, Assign, HostReport
 
 _PHASES: dict[State, InstancePhase] = {
@@ -261,7 +262,7 @@ class TrackedInstance:
         if was_leaving:
             return
         if problem is not None:
-            fields = {"instance": self.name, "app": self.record.app or ""}
+            fields = {"instance": self.name, "app": self.record.app or "", IN_STATUS: True}
             log.warning("Giving up on %s: %s", self.key, problem.message, extra={"fields": fields})
             self._failure = problem
         self._changed(self)

@@ -132,6 +132,7 @@ class Release:
             image=spec.package.image,
             pod=PodOptions(**{name: getattr(spec, name) for name in PodOptions.model_fields}),
             plan=instance_spec(plan),
+            local_worker=self.revision.local_worker,
         )
         try:
             if spec.package.stored and not context.options.stored_package_url:
@@ -222,7 +223,8 @@ class Revisions:
         replaced = False
         for release in filter(None, (self.serving, self.candidate, self.previous)):
             known = release.revision
-            if (known.spec, known.settings, known.edition) != (spec, settings, app.edition):
+            wanted = (spec, settings, app.edition, app.local_worker)
+            if (known.spec, known.settings, known.edition, known.local_worker) != wanted:
                 continue
             if release is self.previous and replaced:
                 break  # it has an older version of the same package
@@ -232,7 +234,11 @@ class Revisions:
             replaced = True
         # The id is on every pod's label, so it is not a digest of settings that hold passwords.
         revision = Revision(
-            id=secrets.token_hex(5), spec=spec, settings=settings, edition=app.edition
+            id=secrets.token_hex(5),
+            spec=spec,
+            settings=settings,
+            edition=app.edition,
+            local_worker=app.local_worker,
         )
         try:
             self.candidate = Release(revision)

@@ -29,6 +29,8 @@ _DIAGNOSTICS_HEAD = (
 _tasks: set[asyncio.Task[Any]] = set()
 # Added to every line that this process logs.
 log_fields: dict[str, str] = {}
+# A field that is true on a line whose news also reaches the user as one of the app's events.
+IN_STATUS = "inStatus"
 
 
 def timestamp(time_s: float) -> str:

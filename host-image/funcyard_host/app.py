@@ -18,6 +18,7 @@ from funcyard_core.errors import AppConfigError
 from funcyard_core.package import BadPackage
 from funcyard_core.reasons import Reason, RelayedReason
 from funcyard_core.redaction import redact
+from funcyard_core.service import IN_STATUS
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.control import AppInfo, Assign, clip_errors
@@ -184,7 +185,7 @@ def _worker_errors(pool: Pool) -> dict[str, str]:
 
 
 def _log_broken(function: Function) -> None:
-    fields = {"fields": {"function": function.name}}
+    fields = {"fields": {"function": function.name, IN_STATUS: True}}
     log.error("%s cannot run: %s", function.name, function.error, extra=fields)
 
 

@@ -20,7 +20,7 @@ import msgspec
 from funcyard_bindings import registry
 from funcyard_core.reasons import Reason
 from funcyard_core.redaction import redact
-from funcyard_core.service import log_fields, spawn, tune_process
+from funcyard_core.service import IN_STATUS, log_fields, spawn, tune_process
 from funcyard_core.tracing import start_tracing
 from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
@@ -242,7 +242,7 @@ class Instance:
     def _fail(self, failure: LoadFailed) -> None:
         # After these two, the app carries on without this instance, so they are not errors.
         if failure.reason not in (Reason.STILL_BROKEN, Reason.PACKAGE_CHANGED):
-            log.error("The app cannot load: %s", failure)
+            log.error("The app cannot load: %s", failure, extra={"fields": {IN_STATUS: True}})
         self._failure = failure
         spawn(self.pool.stop())
         self._enter("failed")

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from funcyard_bindings.contract import Event, Invoker, Outcome, Trigger
-from funcyard_core.service import spawn
+from funcyard_core.service import IN_STATUS, spawn
 from funcyard_core.values import Value
 from funcyard_core.wire.control import Tick, TickState
 from funcyard_host.calls import Runtime
@@ -39,13 +39,15 @@ class _ListenerInvoker:
         errors, name = self._errors, self._function.name
         if error == errors.get(name, ""):
             return
-        fields = {"fields": {"function": name}}
         if error:
             errors[name] = error
-            log.warning("%s has trouble with its source: %s", name, error, extra=fields)
+            fields = {"function": name, IN_STATUS: True}
+            log.warning("%s has trouble with its source: %s", name, error, extra={"fields": fields})
         else:
             del errors[name]
-            log.info("%s has no more trouble with its source", name, extra=fields)
+            log.info(
+                "%s has no more trouble with its source", name, extra={"fields": {"function": name}}
+            )
         self._triggers.changed()
 
 

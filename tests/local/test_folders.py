@@ -9,7 +9,7 @@ from funcyard_cli.local import code_files, workers
 from funcyard_cli.local.folder import detect_stack, read_local_settings
 from funcyard_cli.local.project import load_project
 from funcyard_cli.local.state import AppState
-from funcyard_controller.driver import Problem
+from funcyard_controller.driver import LocalWorker, Problem
 from funcyard_core.errors import AppConfigError
 from funcyard_core.resources import Runtime
 from funcyard_host.channels.command import make_runnable
@@ -109,7 +109,7 @@ def test_an_activated_environment_runs_an_app_that_has_none(tmp_path, monkeypatc
     write_files(tmp_path, {"active/bin/python": Path(sys.executable), "app/function_app.py": ""})
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "active"))
     [app] = load_project([tmp_path / "app"]).apps.values()
-    assert list(app.spec.node_selector.values()) == [str(tmp_path / "active/bin/python")]
+    assert app.worker == LocalWorker(python=str(tmp_path / "active/bin/python"))
 
 
 def test_an_environment_made_elsewhere_is_passed_over_with_a_warning(tmp_path):
@@ -121,26 +121,26 @@ def test_an_environment_made_elsewhere_is_passed_over_with_a_warning(tmp_path):
 def test_microsofts_workers_are_found_in_core_tools(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Problem, match="Install Azure Functions Core Tools"):
-        workers.launcher("java", {})
+        workers.launcher("java", None)
     write_files(tmp_path, {"func": "", "workers/java/worker.config.json": {}})
     (tmp_path / "func").chmod(0o755)
-    directory = workers.launcher("java", {}).environment["FUNCYARD_WORKER_DIRECTORY"]
+    directory = workers.launcher("java", None).environment["FUNCYARD_WORKER_DIRECTORY"]
     assert directory == str(tmp_path.resolve() / "workers/java")
 
 
 def test_a_setting_names_a_worker_for_any_stack(tmp_path):
     write_files(tmp_path, {"mine/worker.config.json": {}})
     settings = {"languageWorkers__node__workerDirectory": "mine"}
-    labels, _ = workers.choose(Runtime(stack="node"), tmp_path, settings)
-    environment = workers.launcher("node", labels).environment
+    worker, _ = workers.choose(Runtime(stack="node"), tmp_path, settings)
+    environment = workers.launcher("node", worker).environment
     assert environment == {"FUNCYARD_WORKER_DIRECTORY": str(tmp_path / "mine")}
 
 
 def test_a_shell_set_up_for_core_tools_does_not_replace_our_workers(monkeypatch):
     for stack in ("node", "java"):
         monkeypatch.setenv(f"languageWorkers:{stack}:workerDirectory", "/theirs")
-    assert workers.choose(Runtime(stack="node"), None, {}) == ({}, "")
-    assert list(workers.choose(Runtime(stack="java"), None, {})[0].values()) == ["/theirs"]
+    assert workers.choose(Runtime(stack="node"), None, {}) == (None, "")
+    assert workers.choose(Runtime(stack="java"), None, {})[0] == LocalWorker(directory="/theirs")
 
 
 def test_stored_state_is_private_and_versioned(tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """What `funcyard start` shows: its processes' logs, its own, and each app's functions."""
 
+import errno
 import json
 import logging
+import os
 import re
 import sys
 import time
@@ -15,24 +17,27 @@ from funcyard_core import keys
 from funcyard_core.log_stream import LogStream
 from funcyard_core.redaction import redact
 from funcyard_core.resources import FunctionAppStatus, FunctionPlanStatus, FunctionStatus
-from funcyard_core.service import timestamp
+from funcyard_core.service import IN_STATUS, timestamp
 
 log = logging.getLogger("funcyard.local")
 
 _LEVELS = {"DEBUG": "Debug", "INFO": "Information"}
-_ROUTINE = re.compile(r'\{"time":"[^"]*","level":"Information","category":"Function\.')
-# An event says the same as each of these. Only here do events and logs share a screen.
-_ECHO = re.compile(r"Giving up on |The app cannot load: |[\w-]+ cannot (listen|run): ")
-_STORAGE_REFUSED = re.compile(r"(?i)\bstorage\b.*connection refused")
+# The start of a function's own Information line. A line that does not match only takes longer.
+_FUNCTION_LINE = re.compile(r'\{"time":"[^"]*","level":"Information","category":"Function\.')
+_CONNECTION_REFUSED = os.strerror(errno.ECONNREFUSED).lower()
 
 
 class Console(logging.Handler):
+    """Standard output of a local run, as text or as JSON lines."""
+
     def __init__(self, as_json: bool, verbose: bool) -> None:
         super().__init__()
-        self.lone_url: str | None = None  # of the only app, which answers under any host name
+        self.lone_url: str | None = (
+            None  # set while there is only one app, which needs no host name
+        )
         self.enforce_keys = False
         self.storage_note = ""  # why the emulator does not listen
-        self.storage_is_coming = False  # listeners that wait for it are then no news
+        self.storage_is_coming = False  # Azurite is starting, so its refusals need not be shown
         self._as_json = as_json
         self._terse = not (as_json or verbose)
         self._stream = LogStream(1, lambda text: _encode([self._text(_line("Warning", text))]))
@@ -49,7 +54,7 @@ class Console(logging.Handler):
         self._write(self._convert(line.decode(errors="replace"), instance) for line in lines)
 
     def _convert(self, line: str, instance: str | None) -> str:
-        if self._as_json and _ROUTINE.match(line):
+        if self._as_json and _FUNCTION_LINE.match(line):
             return line  # decoding and encoding it would cost more than the call that logged it
         record = log_lines.parse(line)
         if "time" not in record:
@@ -57,17 +62,14 @@ class Console(logging.Handler):
         return self._text(({"instance": instance} if instance else {}) | record)
 
     def _text(self, record: dict[str, Any]) -> str:
-        if record["level"] in ("Warning", "Error"):
-            message, ours = (
-                str(record["message"]),
-                str(record.get("category")).startswith("funcyard"),
-            )
-            if self._terse and ours and _ECHO.match(message):
+        # Here events and logs share a screen, so the event alone is enough.
+        if self._terse and record.get(IN_STATUS):
+            return ""
+        if self.storage_note and _is_storage_refusal(record):
+            ours = str(record.get("category")).startswith("funcyard")
+            if self._terse and ours and self.storage_is_coming:
                 return ""
-            if _STORAGE_REFUSED.search(message):
-                record["message"] = f"{message} {self.storage_note}".rstrip()
-                if self._terse and ours and self.storage_is_coming:
-                    return ""
+            record["message"] = f"{record['message']} {self.storage_note}"
         return json.dumps(record) if self._as_json else log_lines.render(record)
 
     def _write(self, lines: Iterable[str]) -> None:
@@ -102,6 +104,14 @@ class Console(logging.Handler):
         fields = {"app": f"{app.namespace}/{app.name}", "reason": reason}
         # Other events are shown as the scaling log and the list of functions.
         log.log(logging.WARNING if warning else logging.DEBUG, message, extra={"fields": fields})
+
+
+def _is_storage_refusal(record: dict[str, Any]) -> bool:
+    """By its text, since the error may have passed through a status or a function's failure."""
+    if record["level"] not in ("Warning", "Error"):
+        return False
+    text = str(record["message"]).lower()
+    return "storage" in text and _CONNECTION_REFUSED in text
 
 
 def _encode(lines: Iterable[str]) -> bytes:

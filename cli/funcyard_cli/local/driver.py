@@ -63,12 +63,14 @@ class ProcessDriver:
         """Once set, draining hosts cancel the calls that still run, and stop their workers."""
 
     def fingerprint(self, shape: Shape, namespace: str) -> str:
-        _launcher(shape)
+        _launcher(shape)  # raises Problem if this machine cannot run the shape
         parts = (shape.stack, shape.version, shape.workers, shape.in_process, shape.pod)
-        return hashlib.sha256(repr((*parts, self.cores(shape))).encode()).hexdigest()[:10]
+        return hashlib.sha256(
+            repr((*parts, shape.local_worker, self.cores(shape))).encode()
+        ).hexdigest()[:10]
 
     def cores(self, shape: Shape) -> int:
-        """As on a cluster, since defaults such as a queue's batch follow from it."""
+        """The sku's cores, as on a cluster: defaults such as a queue's batch size use them."""
         return sku_of(shape.plan).cores
 
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
@@ -239,4 +241,4 @@ def _key(resource: FunctionApp | Instance) -> str:
 
 
 def _launcher(shape: Shape) -> workers.Launcher:
-    return workers.launcher(shape.stack, shape.pod.node_selector)
+    return workers.launcher(shape.stack, shape.local_worker)

@@ -8,6 +8,7 @@ from pathlib import Path
 from funcyard_cli.local import code_files, folder, workers
 from funcyard_cli.local.manifests import DEFAULT_NAMESPACE, Manifests, Name
 from funcyard_cli.local.yaml_file import Document
+from funcyard_controller.driver import LocalWorker
 from funcyard_core import keys
 from funcyard_core.config import Settings, integer
 from funcyard_core.errors import AppConfigError
@@ -34,6 +35,7 @@ class LocalApp:
     settings: dict[str, str]
     keys: dict[str, str]  # from a Secret among the manifests
     edition: str
+    worker: LocalWorker | None
     problem: tuple[Reason, str] | None = None  # reason and message
 
 
@@ -151,14 +153,13 @@ def _add(
             "name them apart in a manifest."
         )
     package = Path(spec.package.path) if spec.package.path else None
-    labels, fault = workers.choose(spec.runtime, package, settings)
+    worker, fault = workers.choose(spec.runtime, package, settings)
     if fault:
         project.warnings.append(f"{name[1]}: {fault}")
-    spec = spec.model_copy(update={"node_selector": spec.node_selector | labels})
     given_keys = manifests.entries.get(("Secret", (name[0], keys.secret_name(name[1]))), {})
     redact.add_settings(settings)
     redact.add_keys(given_keys)
     edition = code_files.edition(package) if package else ""
     project.apps["/".join(name)] = LocalApp(
-        *name, source, spec, settings, given_keys, edition, problem
+        *name, source, spec, settings, given_keys, edition, worker, problem
     )

@@ -96,7 +96,7 @@ class LocalRun:
     async def serve(self, project: Project) -> None:
         logging.basicConfig(handlers=[self._console], level=logging.WARNING, format="%(message)s")
         logging.getLogger("funcyard").setLevel("DEBUG" if self._options.verbose else "INFO")
-        logging.getLogger("funcyard.config").disabled = True  # hosts say the same
+        logging.getLogger("funcyard.config").disabled = True  # hosts log the same warnings
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupted)
@@ -120,7 +120,7 @@ class LocalRun:
             self._driver.hurry.set()
             await _first(draining, self._abort.wait(), timeout_s=_STOP_S)
         if self._storage:
-            # Last, since the calls that just ended needed it.
+            # Azurite stops last, since draining calls may use it.
             self._storage[0].stop.set()
             await _first(self._storage[1], self._abort.wait(), timeout_s=_STOP_S)
             await _first(self._storage[1], timeout_s=azurite.SAVE_S)
@@ -131,7 +131,7 @@ class LocalRun:
 
     async def _drain(self, frontend: asyncio.Task[None]) -> None:
         await self._driver.drain()
-        # What it still holds, no instance will come for.
+        # No instance will serve the requests that the FrontEnd still holds, so wait only briefly.
         await asyncio.wait([frontend], timeout=1)
 
     async def _run_frontend(self) -> None:
@@ -211,13 +211,14 @@ class LocalRun:
                 keys=state.stored.keys,
                 problem=Problem(*app.problem) if app.problem else None,
                 edition=app.edition,
+                local_worker=app.worker,
                 status=FunctionAppStatus(timers=state.stored.timers),
             )
         )
 
 
 async def _first(*waits: Awaitable[object], timeout_s: float | None) -> bool:
-    """Whether any ended in time. The others are left for the loop's end to cancel."""
+    """Wait for the first to end. False on a timeout. The others run until the loop closes."""
     futures = [asyncio.ensure_future(wait) for wait in waits]
     done, _ = await asyncio.wait(futures, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
     return bool(done)

@@ -11,15 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from funcyard_cli.local.folder import with_environment
-from funcyard_controller.driver import Problem
+from funcyard_controller.driver import LocalWorker, Problem
 from funcyard_core.config import Settings
 from funcyard_core.reasons import Reason
 from funcyard_core.resources import Runtime
-
-# A local run records an app's worker in its node selector, which is part of an instance's shape.
-# So a placeholder is given only to apps that share, say, its virtual environment.
-_PYTHON = "funcyard.io/python"
-_DIRECTORY = "funcyard.io/worker-directory"
 
 
 @dataclass(frozen=True)
@@ -30,30 +25,31 @@ class Launcher:
 
 def choose(
     runtime: Runtime, folder: Path | None, settings: Mapping[str, str]
-) -> tuple[dict[str, str], str]:
-    """The labels that `launcher` reads, and a warning if the app cannot have what it asks for."""
+) -> tuple[LocalWorker | None, str]:
+    """The app's worker, or None for its stack's default, and a warning if it is a substitute."""
     if runtime.in_process:
-        return {}, ""
+        return None, ""
     setting = f"languageWorkers:{runtime.stack}:workerDirectory"
     if directory := Settings(with_environment(settings)).get(setting):
-        return {_DIRECTORY: os.path.abspath((folder or Path()) / directory)}, ""
+        return LocalWorker(directory=os.path.abspath((folder or Path()) / directory)), ""
     if runtime.stack != "python":
-        return {}, ""
+        return None, ""
     python, fault = find_python(folder, runtime.version, settings)
-    return {_PYTHON: python}, fault and f"{fault}, so it runs on {python}."
+    return LocalWorker(python=python), fault and f"{fault}, so it runs on {python}."
 
 
-def launcher(stack: str, labels: Mapping[str, str]) -> Launcher:
+def launcher(stack: str, chosen: LocalWorker | None) -> Launcher:
     """How to start one worker's launcher. Raises Problem if this machine lacks what it needs."""
     command = ["/bin/sh", _packaged("funcyard_launcher", "launcher.sh")]
-    if _DIRECTORY in labels or stack in ("java", "powershell"):
-        directory = _microsoft_worker(stack, labels.get(_DIRECTORY))
+    chosen = chosen or LocalWorker()
+    if chosen.directory or stack in ("java", "powershell"):
+        directory = _microsoft_worker(stack, chosen.directory)
         return Launcher(command, {"FUNCYARD_WORKER_DIRECTORY": str(directory)})
     if stack == "python":
         return Launcher(
             [
                 *command,
-                labels.get(_PYTHON, sys.executable),
+                chosen.python or sys.executable,
                 _packaged("funcyard_worker", "__main__.py"),
             ],
             # For azure.functions and pip, where the app's own environment lacks them.
@@ -81,7 +77,7 @@ def _node() -> str:
     return path
 
 
-def _microsoft_worker(stack: str, chosen: str | None) -> Path:
+def _microsoft_worker(stack: str, chosen: str) -> Path:
     if chosen:
         candidates = [Path(chosen)]
     elif func := shutil.which("func"):
@@ -123,7 +119,7 @@ def find_python(
         return sys.executable, f"{environments[0]} has no bin/python that runs here"
     if version and version != "{}.{}".format(*sys.version_info):
         path = shutil.which(f"python{version}")
-        # A version manager's stand-in is on the PATH even for a version that is not active.
+        # A version manager's shim is on the PATH even for a version that is not active.
         if path and subprocess.run([path, "-V"], capture_output=True, check=False).returncode == 0:
             return path, ""
         return sys.executable, f"python{version} is not on the PATH"
