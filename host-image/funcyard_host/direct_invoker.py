@@ -1,7 +1,5 @@
 """Calling a function for a webhook or the admin API."""
 
-import asyncio
-
 from funcyard_bindings.contract import Event, Outcome
 from funcyard_host.calls import Runtime
 from funcyard_host.event_call import EventCall
@@ -14,7 +12,7 @@ class DirectInvoker:
 
     def __init__(self, runtime: Runtime, function: Function) -> None:
         self.function = function.name
-        self.stopping = asyncio.Event()
+        self.stopping = runtime.draining
         self._runtime, self._function = runtime, function
 
     async def run(self, event: Event) -> Outcome:

@@ -4,13 +4,25 @@ import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
+from funcyard_bindings.contract import BindingContext
 from funcyard_bindings.event_grid_protocol import MAX_DELIVERY_BYTES
+from funcyard_bindings.registry import Extensions
 from funcyard_cli.cluster.keys import print_keys
 from funcyard_cli.options import Format
+from funcyard_core.config import Settings
+from funcyard_core.wire.link import Refused, Request
+from funcyard_core.wire.worker import FunctionMetadata
+from funcyard_host.calls import Runtime
+from funcyard_host.function import Function
+from funcyard_host.host_json import read_host_json
+from funcyard_host.http.dispatch import Dispatcher
+from funcyard_host.http.webhooks import Webhooks
+from funcyard_host.metadata import check_functions
 from tests.support.event_grid import NOTIFICATION, deliver, grid_event
 from tests.support.local import LocalRun, funcyard, user_environment
 
@@ -149,6 +161,22 @@ def test_a_delivery_that_ends_its_worker_fails_and_the_next_waits_for_a_new_one(
     assert deliver(run, OPEN, grid_event({})).status == 202
 
 
+async def test_a_host_with_no_worker_hands_a_delivery_back_to_the_frontend(tmp_path):
+    (tmp_path / "host.json").write_text('{"version": "2.0"}')
+    settings, sent = Settings({}), []
+    host = read_host_json(tmp_path, settings)
+    declared = FunctionMetadata("work", [{"name": "event", "type": "eventGridTrigger"}])
+    extensions = Extensions(BindingContext("ns/a", "host", settings, {}))
+    functions = [Function(s, extensions, host) for s in check_functions([declared], settings, host)]
+    runtime = Runtime(SimpleNamespace(available=[]), None, None)
+    assign = SimpleNamespace(enforce_keys=True, cors_origins=[], keys=KEYS, settings={})
+    webhooks = Webhooks(runtime, functions, extensions)
+    dispatcher = Dispatcher(runtime, functions, host, assign, None, webhooks, 1 << 30)
+    request = Request(7, "POST", "http://app", OPEN, {"aeg-event-type": "Notification"}, False)
+    dispatcher.handle(SimpleNamespace(send=sent.append), request, b"{}")
+    assert (sent, dispatcher.outstanding) == ([Refused(7)], 0)
+
+
 def test_http_only_leaves_webhooks_on_and_the_status_gives_their_routes(run):
     functions = {
         f["name"]: (f["route"], f["authLevel"], f["disabled"]) for f in run.app()["functions"]
@@ -157,7 +185,7 @@ def test_http_only_leaves_webhooks_on_and_the_status_gives_their_routes(run):
     assert functions["off"] == functions["leap"] == (None, None, True)
     listed = run.wait_for_log("Functions:")["message"]
     assert f":{run.port}{ROUTE} (system key eventgrid_extension)" in listed
-    assert ROUTE in funcyard("status", "app", env=user_environment(run.home)).stdout
+    assert ROUTE in funcyard("status", "app", "--port", run.port).stdout
 
 
 def test_check_gives_the_routes(run):
