@@ -55,7 +55,7 @@ class PodDriver:
             self._pods.observe(made)
 
     async def _check_volumes(self, namespace: str, shape: Shape) -> None:
-        """The kubelet would wait for a missing one in silence, as far as the pod's status goes."""
+        """Refuse a missing Secret or ConfigMap. The pod would wait and not say why."""
         for kind, what, name in required_objects(shape.pod):
             if not await self._api.get(replace(kind, metadata_only=True), namespace, name):
                 raise Problem(
@@ -94,7 +94,7 @@ class PodDriver:
 
     async def identify(self, token: str) -> Caller | None:
         caller = await self._identities.identify(token)
-        # A quick host calls before the kubelet has reported its address, which is then empty.
+        # The address is empty if the host calls before the kubelet has reported its pod's IP.
         addresses = self._cluster.pod_addresses
         return caller and replace(caller, address=addresses.get(caller.instance, ""))
 
@@ -138,7 +138,7 @@ class PodDriver:
 
 
 def _refusal(error: ApiError, instance: Instance) -> Problem:
-    # Without the pod's name, the next refusal reads the same and the status stays as it is.
+    # Leave out the pod's name, so that repeated refusals read the same and the status is steady.
     cause = str(error).replace(f' "{instance.name}"', "").removeprefix("pods is forbidden: ")
     reason = Reason.QUOTA_EXCEEDED if "exceeded quota" in cause else Reason.POD_REFUSED
     return Problem(reason, f"Kubernetes refused the app's pod: {cause}")

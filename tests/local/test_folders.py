@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from funcyard_cli.local import code_files, workers
+from funcyard_cli.local.driver import ProcessDriver
 from funcyard_cli.local.folder import detect_stack, read_local_settings
 from funcyard_cli.local.project import load_project
 from funcyard_cli.local.state import AppState
-from funcyard_controller.driver import LocalWorker, Problem
+from funcyard_controller.driver import LocalWorker, Problem, Shape
 from funcyard_core.errors import AppConfigError
-from funcyard_core.resources import Runtime
+from funcyard_core.resources import FunctionPlanSpec, PodOptions, Runtime
 from funcyard_host.channels.command import make_runnable
 from tests.support.local import write_files
 
@@ -110,6 +111,15 @@ def test_an_activated_environment_runs_an_app_that_has_none(tmp_path, monkeypatc
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "active"))
     [app] = load_project([tmp_path / "app"]).apps.values()
     assert app.worker == LocalWorker(python=str(tmp_path / "active/bin/python"))
+
+
+def test_apps_of_different_interpreters_share_no_placeholder():
+    def fingerprint(python):
+        parts = ("python", None, 1, False, None, PodOptions(), FunctionPlanSpec())
+        shape = Shape(*parts, local_worker=LocalWorker(python=python))
+        return ProcessDriver(None, None).fingerprint(shape, "default")
+
+    assert fingerprint("/a/python") == fingerprint("/a/python") != fingerprint("/b/python")
 
 
 def test_an_environment_made_elsewhere_is_passed_over_with_a_warning(tmp_path):

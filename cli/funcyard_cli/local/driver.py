@@ -147,7 +147,7 @@ class ProcessDriver:
                 "FUNCYARD_CORES": str(self.cores(shape)),
                 "FUNCYARD_MEMORY_BYTES": os.environ.get("FUNCYARD_MEMORY_BYTES", str(memory_bytes)),
             }
-            # Workers get no SIGTERM: they go once the host, which needs them to drain, has gone.
+            # The host needs its workers while it drains, so they get no SIGTERM and end after it.
             never = asyncio.Event()
             for index in range(0 if shape.in_process else shape.workers):
                 slot = f"worker-{index}"

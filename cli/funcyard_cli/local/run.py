@@ -124,7 +124,7 @@ class LocalRun:
             self._storage[0].stop.set()
             await _first(self._storage[1], self._abort.wait(), timeout_s=_STOP_S)
             await _first(self._storage[1], timeout_s=azurite.SAVE_S)
-        # Leaving the loop cancels every task, and with each the process group that it runs.
+        # Closing the event loop cancels every task, and each task kills its child's process group.
 
     def _interrupted(self) -> None:
         (self._abort if self._stop.is_set() else self._stop).set()
