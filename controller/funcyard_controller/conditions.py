@@ -120,8 +120,9 @@ def scaling_limited(app: AppScaler) -> Condition | None:
     state, claim, plan = app.state, app.claim, app.state.plan
     if claim is not None and plan is not None:
         own_limit = state.app.spec.scale.maximum_instances
-        capped = max(app.want.called_for, app.policy.floor) > app.policy.ceiling
-        due = min(claim.wanted, max(claim.needed, claim.reserved, claim.turn is not None))
+        capped = max(app.assessed.want.called_for, app.policy.floor) > app.policy.ceiling
+        first = 0 if claim.turn is None else 1
+        due = min(claim.wanted, max(claim.needed, claim.reserved, first))
         if len(state.live) < due or (capped and app.policy.ceiling != own_limit):
             message = (
                 f"The plan {state.plan_name!r} is at its maximumBurst of {plan.maximum_burst}. "

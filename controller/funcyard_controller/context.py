@@ -39,7 +39,7 @@ class Context:
         return self.now() >= self.settled_s
 
     def start(self) -> None:
-        self.settled_s = self.now() + SETTLE_S * self.options.instances_outlive_controller
+        self.settled_s = self.now() + (SETTLE_S if self.options.instances_outlive_controller else 0)
         self.running.set()
 
     def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

@@ -17,7 +17,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from funcyard_controller import views
-from funcyard_controller.app_scaler import AppScaler, Upgrades
+from funcyard_controller.app_scaler import AppScaler
 from funcyard_controller.apps import AppState
 from funcyard_controller.context import Alarm, Context, log, next_review_s
 from funcyard_controller.control_server import Connection, ControlServer, Hello
@@ -32,6 +32,7 @@ from funcyard_controller.options import Options
 from funcyard_controller.plans import PlanState
 from funcyard_controller.routes import route_of
 from funcyard_controller.scaling.demand import next_wake_s
+from funcyard_controller.scaling.replacing import Upgrades
 from funcyard_controller.snapshot import Snapshot
 from funcyard_controller.status import AppReporter, PlanReporter
 from funcyard_core.wire.channel import ProtocolError
@@ -350,7 +351,7 @@ class Controller(Collector):
     def _publish(self, entry: _AppEntry) -> None:
         state, scaler = entry.state, entry.scaler
         held, refused = self._hostnames.of(state.key)
-        state.brief_hosts(held[0], retrying=scaler.retrying)
+        state.brief_hosts(held[0], retrying=scaler.assessed.retrying)
         lone = self._context.options.lone_app_takes_any_host and len(self._apps) == 1
         self._frontends.set_route(state.key, route_of(scaler, [*held, "*"] if lone else held))
         entry.reporter.update(held, refused)

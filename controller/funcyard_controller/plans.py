@@ -120,9 +120,9 @@ class PlanState:
             if instance.leaving:
                 if starved and self._context.now() - instance.life.left_s > SLOW_DRAIN_S:
                     capacity -= 1
-            elif instance.record.app is not None:
+            elif (app := instance.record.app) and f"{self.namespace}/{app}" not in self.apps:
                 # An app that moves to another plan keeps its instances until it has new ones.
-                capacity -= f"{self.namespace}/{instance.record.app}" not in self.apps
+                capacity -= 1
         if self._shared is None or self._shared[0] != capacity:
             self._shared = capacity, share(capacity, self._claims)
         return self._shared[1]

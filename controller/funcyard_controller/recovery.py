@@ -74,7 +74,7 @@ class Recovery:
         """Whether a successor should be tried for this instance. It is one at a time."""
         return instance is self._oldest_lacking and self.is_due(now_s)
 
-    def is_bettered(self, instance: TrackedInstance) -> bool:
+    def is_superseded(self, instance: TrackedInstance) -> bool:
         """Whether the newest instance has shown that a successor would load more."""
         newest = self._newest
         return (

@@ -42,6 +42,7 @@ def _why_unavailable(app: AppScaler) -> str:
         if stuck and release is revisions.serving:
             continue
         # A revision that has served before is given a second try before requests are refused.
-        if release.shape and release.backoff.failures <= (release is revisions.serving):
+        tries = 2 if release is revisions.serving else 1
+        if release.shape and release.backoff.failures < tries:
             return ""
     return UNAVAILABLE

@@ -24,7 +24,9 @@ class Likelihood:
         return self.apps + 4 * self._recent_starts(now_s)
 
     def _recent_starts(self, now_s: float) -> float:
-        return self._starts and self._starts * float(2 ** ((self._at_s - now_s) / HALF_LIFE_S))
+        if not self._starts:
+            return 0
+        return self._starts * float(2 ** ((self._at_s - now_s) / HALF_LIFE_S))
 
 
 def apportion(total: int, weights: Mapping[str, float], have: Mapping[str, int]) -> dict[str, int]:

@@ -1,11 +1,11 @@
 """Which of an app's instances leave and how many start, when scaling and rolling out alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class LiveInstance:
+class LiveInstance(Struct, frozen=True):
     """An instance that has not been told to leave."""
 
     name: str
@@ -17,8 +17,7 @@ class LiveInstance:
     stuck: bool = False
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True):
     start: int
     stop: list[str]
 

@@ -2,8 +2,9 @@
 
 import heapq
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
+
+from msgspec import Struct
 
 TURN_S = 15  # with more busy apps than instances, each serves at least this long once ready
 REST_S = 10  # and then waits this long before it may take another's place
@@ -19,8 +20,7 @@ class Turn(IntEnum):
     RESTING = 4
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     have: int
     wanted: int  # it is never granted more
     reserved: int = 0
@@ -61,8 +61,8 @@ def share(capacity: int, claims: Mapping[str, Claim]) -> dict[str, int]:
             granted[key] = 1
             left -= 1
     fill(lambda key, claim: granted[key] + 1 if claim.rolling and granted[key] else 0)
-    fill(lambda _, claim: min(claim.have, claim.recent))
-    fill(lambda _, claim: claim.needed + claim.rolling)
+    fill(lambda _, claim: min(claim.have, 1) if claim.recent else 0)
+    fill(lambda _, claim: claim.needed + 1 if claim.rolling else claim.needed)
     fill(lambda _, claim: claim.have)
     fill(lambda _, claim: claim.wanted)
     return granted
