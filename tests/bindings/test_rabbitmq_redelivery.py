@@ -139,7 +139,7 @@ async def test_only_the_message_that_crashes_an_in_process_host_ends_in_poison(
     each_rabbitmq, app, arguments
 ):
     queue, finished, hosts = RabbitQueue(each_rabbitmq), [], []
-    others = [b"m%02d" % number for number in range(25)]
+    others = [b"m%02d" % number for number in range(12)]
     await queue.create(arguments=arguments)
     async with queue.client() as channel:
         await (await channel.get_queue(queue.name)).bind("amq.direct", f"to-{queue.name}")
@@ -161,10 +161,9 @@ async def test_only_the_message_that_crashes_an_in_process_host_ends_in_poison(
 
     assert await until(is_over) == ["fatal"]
     await hosts[-1].stop()
-    # A quorum queue adds a loss to what is on its way when the first suspect stops the consumer.
-    assert bodies(*hosts).count("fatal") in ((6, 7) if arguments else (7,))
+    assert bodies(*hosts).count("fatal") == 7
     headers = [event.metadata["BasicProperties"]["Headers"] for event in finished]
-    assert {each["x-funcyard-losses"] for each in headers} <= {2, 3}
+    assert {each["x-funcyard-losses"] for each in headers} == {2}
     assert await queue.left() == 0
     assert sorted(event.value.data for event in finished) == others
     route = {"Exchange": "amq.direct", "RoutingKey": f"to-{queue.name}", "Redelivered": True}

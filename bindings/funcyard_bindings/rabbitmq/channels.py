@@ -24,6 +24,7 @@ from funcyard_core.errors import SourceUnavailable
 # RabbitMQ 4's quorum queues drop a message that comes back to them more than 20 times, for any
 # reason. One that has come back this often is replaced by a copy, which starts at 0.
 MOST_RETURNS = 10
+_QUIET_S = 0.2
 
 
 @dataclass(eq=False, slots=True)
@@ -63,7 +64,8 @@ class Channels:
         self._room = prefetch  # the most for the current channel; 0 while paused
         self._finished = False
         self._changed = asyncio.Event()
-        self._subscribing = asyncio.Lock()
+        self._subscribing, self._pausing = asyncio.Lock(), asyncio.Lock()
+        self._recently_active = False  # whether a message has come or been settled; see `pause`
 
     async def keep_subscribed(self) -> None:
         """Open, cancel and close channels as the deliveries require, until `stop_upkeep`."""
@@ -74,9 +76,17 @@ class Channels:
         self._changed.set()
 
     async def pause(self) -> None:
-        """Take no more messages. On return all that were sent have come, and all acks have gone."""
-        self._room = 0
-        await self._subscribe()
+        """Take no more messages. On return all that were sent have come, and all acks have gone.
+
+        A quorum queue marks what is on its way to a cancelled consumer as redelivered, which would
+        count as a loss. So settlements wait, and the consumer is cancelled once nothing comes.
+        """
+        async with self._pausing:
+            while self._recently_active and self._has_free_place():
+                self._recently_active = False
+                await asyncio.sleep(_QUIET_S)
+            self._room = 0
+            await self._subscribe()
         self._changed.set()
         await self.flush()
 
@@ -103,7 +113,10 @@ class Channels:
                         await subscription.hold()
 
     async def settle(self, delivery: Delivery, how: Settlement) -> None:
-        delivery.finished = True
+        if self._pausing.locked():
+            async with self._pausing:
+                pass
+        delivery.finished = self._recently_active = True
         while delivery.subscription.loss is None or await self.still_ours(delivery):
             subscription = delivery.subscription
             if subscription.holding or how is Settlement.REQUEUE:
@@ -146,7 +159,7 @@ class Channels:
                 self._running.warn(f"The last messages may run again. {error}")
 
     def _delivered(self, subscription: Subscription, message: Message) -> None:
-        delivery = None
+        delivery, self._recently_active = None, True
         if self._orphans and message.redelivered and message.returns < MOST_RETURNS:
             delivery = self._take_orphan(message)
         if delivery is not None and delivery.redelivered is not None:
@@ -177,6 +190,14 @@ class Channels:
         if subscription is self._current:
             self._current = None
         self._changed.set()
+
+    def _has_free_place(self) -> bool:
+        """Whether the broker may send another message on the current channel."""
+        if (current := self._current) is None:
+            return False
+        return (
+            sum(not each.finished for each in self._deliveries[current].values()) < current.capacity
+        )
 
     async def _step(self) -> None:
         self._changed.clear()

@@ -102,8 +102,7 @@ class RabbitSource(Source[Delivery]):
     async def hand_back(self, message: Delivery) -> None:
         if self._counts_losses:  # the broker's own redelivery would be counted as a loss
             with contextlib.suppress(SourceUnavailable):
-                # A quorum queue also redelivers what is on its way when a consumer is cancelled.
-                await self._channels.pause()
+                await self._channels.pause()  # or the copy would come straight back
                 return await self._replace(message, message.attempts)
         await self._channels.settle(message, Settlement.REQUEUE)
 
