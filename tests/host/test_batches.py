@@ -10,8 +10,9 @@ import pytest
 from funcyard_bindings.batches import batch
 from funcyard_bindings.contract import Event
 from funcyard_core.values import Reference, Value, collection
+from funcyard_host.manual_runs import run_manually
 from tests.stacks.projects import handler_app, node_app, rpc_worker
-from tests.support.event_host import event_host_process
+from tests.support.event_host import event_host, event_host_process
 
 PYTHON = """
     import json
@@ -184,3 +185,14 @@ def test_a_batch_of_references_keeps_each_and_its_payload():
     whole = batch(events)
     assert (whole.value.kind, whole.value.references()) == ("collection_reference", references)
     assert whole.payload.items() == ['{"a": "é"}'] * 2
+
+
+async def test_the_admin_api_gives_a_binary_batch_trigger_a_batch_of_one(tmp_path):
+    trigger = TRIGGER | {"type": "redisListTrigger", "key": "k", "dataType": "binary"}
+    files = {
+        "keep/function.json": {"bindings": [trigger | {"connection": "Redis"}]},
+        "keep/__init__.py": "def main(events): open('given', 'w').write(repr(events))",
+    }
+    async with event_host(tmp_path, files, settings={"Redis": "127.0.0.1:1"}) as host:
+        await run_manually(host.runtime, host.functions["keep"], "a", None)
+    assert (tmp_path / "app/given").read_text() == "[b'a']"

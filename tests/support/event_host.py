@@ -27,7 +27,7 @@ _WORKER_DIRECTORY = "languageWorkers__python__workerDirectory"
 class EventHost:
     def __init__(self, app):
         self.runtime = app.runtime
-        self._functions = {function.name: function for function in app.functions}
+        self.functions = {function.name: function for function in app.functions}
         for function in app.functions:
             if "not supported" in function.error:
                 function.error = ""
@@ -36,7 +36,7 @@ class EventHost:
         """`delivered`: as from a queue, which still holds the event, and not as from a webhook."""
         call = DeliveredCall if delivered else EventCall
         async with asyncio.timeout(60):
-            return await call(self.runtime, self._functions[name], event).run()
+            return await call(self.runtime, self.functions[name], event).run()
 
 
 @contextlib.asynccontextmanager
