@@ -36,6 +36,7 @@ class Account:
 
 
 def find_account(settings: Settings, connection: object, service: Service) -> Account:
+    """Raises AppConfigError if no setting describes that service of the account."""
     name = str(connection or "").strip()
     for setting in connection_names(name) if name else (HOST_STORAGE,):
         try:
@@ -72,6 +73,8 @@ def _from_string(setting: str, text: str, service: Service) -> Account:
 
 
 def _from_parts(settings: Settings, setting: str, service: Service) -> Account | None:
+    """From settings such as `X__accountName`, which describe a connection in parts."""
+
     def part(name: str) -> str:
         return settings.get(f"{setting}:{name}", "").strip()
 

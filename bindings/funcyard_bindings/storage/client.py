@@ -41,7 +41,7 @@ class StorageClient:
         self.account = account
         self._transport = shared(context, Transport, lambda: Transport(context))
         self._identity = account_credential(account, context)
-        self._kept: dict[str, tuple[int, URL, dict[str, str]]] = {}
+        self._signed_polls: dict[str, tuple[int, URL, dict[str, str]]] = {}
 
     async def request(
         self,
@@ -66,12 +66,12 @@ class StorageClient:
         async def attempt() -> Reply:
             try:
                 period = int(time.time() // _SIGNATURE_S)
-                if repeated and (kept := self._kept.get(path)) and kept[0] == period:
+                if repeated and (kept := self._signed_polls.get(path)) and kept[0] == period:
                     _, url, signed = kept
                 else:
                     url, signed = await self._sign(method, path, query, headers, body)
                     if repeated and self._identity is None:
-                        self._kept[path] = period, url, signed
+                        self._signed_polls[path] = period, url, signed
                 reply = await self._transport.send(method, url, signed, body, limit=limit)
             except SourceUnavailable as error:
                 raise unreachable(self.account, error) from None

@@ -55,6 +55,8 @@ class _Usage(msgspec.Struct, rename="pascal"):
 
 
 class AzureHost:
+    """The records that Azure's host kept for one function, under one host id."""
+
     def __init__(self, scan: Scan, host_id: str) -> None:
         self._scan, self.id = scan, host_id
         self.receipts = Receipts(scan.host, f"{host_id}/{scan.function_id}")
@@ -93,7 +95,10 @@ class AzureHost:
         return info.latest_scan.timestamp() - _LOGS_S
 
     async def had_events_until_s(self) -> float:
-        """Azure keeps no record of Event Grid's events, or of stopping. So this errs early."""
+        """Until when Azure is taken to have had Event Grid's events.
+
+        It records neither the events nor when it stopped, so this is an early estimate.
+        """
         lock = await self._scan.host.request("HEAD", self._lock, allow=[404], retry=True)
         now_s = http_time_s(lock.headers["Date"])
         if lock.headers.get("x-ms-lease-state") == "leased":
@@ -103,13 +108,13 @@ class AzureHost:
 
 
 def default_host_ids(app: str) -> tuple[str, str]:
-    """What Azure makes of an app's name: on most plans, and on Flex Consumption."""
+    """The host ids that Azure derives from an app's name: on most plans, and on Flex."""
     hashed = hashlib.md5(app.encode(), usedforsecurity=False).digest()
     return app[:_MAX_ID_LENGTH].rstrip("-"), uuid.UUID(bytes_le=hashed).hex
 
 
 async def find_azure_hosts(scan: Scan) -> list[AzureHost]:
-    """Only under this app's own name: another app may have a function of the same name."""
+    """The hosts that ran under this app's ids. Another app may have a function of this name."""
     app = scan.context.app.rpartition("/")[2].lower()
     chosen = scan.context.settings.get(HOST_ID_SETTING)
     found = []
@@ -123,7 +128,7 @@ async def find_azure_hosts(scan: Scan) -> list[AzureHost]:
 
 
 async def mention_other_hosts(scan: Scan) -> None:
-    """An app that was renamed in the move cannot be told from another app, but its owner knows."""
+    """Warn of receipts under other host ids, which may be this app's under an earlier name."""
     async for info in list_all(scan.host, HOSTS, "blobscaninfo/"):
         host_id, _, rest = info.version.name.removeprefix("blobscaninfo/").partition("/")
         if rest == f"{scan.watched}/scanInfo" and await AzureHost(scan, host_id).receipts.exist():

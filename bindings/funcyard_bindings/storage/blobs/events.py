@@ -16,6 +16,8 @@ NOTHING_TO_RUN = Outcome(Status.SUCCEEDED)
 
 
 class BlobEvents:
+    """Turns the blobs of one connection into calls."""
+
     def __init__(self, binding: Binding, context: BindingContext) -> None:
         self._blobs = open_client(context, binding.get("connection"), "blob")
         self._transfer = open_transfer(context, binding.get("connection"))

@@ -21,28 +21,36 @@ from funcyard_core.errors import SourceUnavailable
 
 
 async def first_bookmark(scan: Scan) -> Bookmark:
-    """It also queues the versions that Azure left half queued, which the scan may not reach."""
+    """The bookmark that a new scan starts from.
+
+    Versions whose receipts Azure left incomplete are queued here, since they may be older than
+    where the scan begins.
+    """
     scan.forget()
     earlier = await _earlier_bookmarks(scan)
-    # A bookmark of version 1 does not say which source or, without a key, which account it was
-    # for. So once there is a later one, it is used only where the choice is to begin later still.
-    current = [bookmark for bookmark in earlier.values() if bookmark.version > 1]
-    same = earlier.get(version_1_id(scan, scan.blobs.account.name))
+    # An older release's bookmark (version 1) records neither its source nor, unless the connection
+    # had a key, its account. It could make a full scan skip blobs, so it is resumed only if there
+    # is no newer bookmark, or for an Event Grid source, which would otherwise begin even later.
+    newer = [bookmark for bookmark in earlier.values() if bookmark.version > 1]
+    version_1 = earlier.get(version_1_id(scan, scan.blobs.account.name))
     azure = await find_azure_hosts(scan)
     first = Bookmark(watched=scan.watched, azure_ids=tuple(host.id for host in azure))
-    # From the start, so that the monitor watches them even if this host stops at once.
+    # The monitor watches the inherited queues that the bookmark names, even if this host now stops.
     first = replace(first, inherited=await find_inherited(scan, first))
     for host in azure:
         async for version in host.receipts.incomplete(scan.container):
             if scan.pattern.match(version.name) is not None:
                 await scan.offer(version, first)
-    if same and (scan.only_new or not current):
+    if version_1 and (scan.only_new or not newer):
         first = replace(
-            first, since_s=same.since_s, marker=same.marker, pass_start_s=same.pass_start_s
+            first,
+            since_s=version_1.since_s,
+            marker=version_1.marker,
+            pass_start_s=version_1.pass_start_s,
         )
     if scan.only_new:
         # After an edit, go on from where the container's last scan got to.
-        others = [same] if same else current or earlier.values()
+        others = [version_1] if version_1 else newer or earlier.values()
         times_s = [other.since_s for other in others if other.watched in ("", scan.watched)]
         since_s = max(times_s) if times_s else await _first_run_s(scan, azure)
         await _record_first_run(scan, since_s)
@@ -66,7 +74,7 @@ def _first_run_path(scan: Scan) -> str:
 
 
 async def _first_run_s(scan: Scan, azure: list[AzureHost]) -> float:
-    """Since when an Event Grid source has been owed this container's blobs."""
+    """The time from which an Event Grid source must get this container's blobs."""
     path = _first_run_path(scan)
     reply = await scan.blobs.request("HEAD", path, allow=[403, 404], retry=True)
     if recorded := reply.headers.get("x-ms-meta-since"):
@@ -76,7 +84,7 @@ async def _first_run_s(scan: Scan, azure: list[AzureHost]) -> float:
 
 
 async def _record_first_run(scan: Scan, since_s: float) -> None:
-    """In the blobs' own account, so that it outlasts a new host id or AzureWebJobsStorage."""
+    """Store that time in the blobs' own account, to outlast a new host id or host storage."""
     headers = {"If-None-Match": "*", "x-ms-meta-since": str(since_s)}
     try:
         await upload(scan.blobs, _first_run_path(scan), b"", headers, allow=[409, 412])

@@ -13,11 +13,14 @@ MAX_PAGE_SIZE = 5000  # Storage gives no more
 _BYTES_A_BLOB = 5 << 10  # enough for the longest name, in any script
 _NAME_TEXT = 9 * 1024  # the longest name, percent-encoded
 _PIECE = 64 << 10
+# Bounds on XML tags and attributes, which take far more memory than their text.
 _PARTS_A_BLOB = 100
 _SPARE_PARTS = 50_000
 
 
 class Version(NamedTuple):
+    """A blob as one write left it."""
+
     name: str
     etag: str  # with its quotes
     blob_type: str = "BlockBlob"
@@ -50,7 +53,7 @@ async def list_page(
     metadata: bool = False,
     retry: bool = False,
 ) -> Listing:
-    """A container that does not exist is an empty one."""
+    """One page of a container's blobs. A container that does not exist has none."""
     query = {"restype": "container", "comp": "list", "maxresults": size, "prefix": prefix}
     query |= {"marker": marker, "include": "metadata" if metadata else ""}
     reply = await client.request(
@@ -62,7 +65,7 @@ async def list_page(
         limit=(size + 10) * _BYTES_A_BLOB,
     )
     if reply.status == 400:
-        # If the marker was not at fault this fails too, and the caller keeps its place.
+        # If the marker was not at fault this fails too, and the caller keeps its position.
         first = await list_page(
             client, container, prefix, size=size, metadata=metadata, retry=retry
         )
@@ -87,7 +90,7 @@ async def list_all(
 
 
 async def _parse(body: bytes, size: int) -> tuple[list[Listed], str]:
-    """In pieces, since a page is megabytes of XML and a monitor has other apps to serve."""
+    """Parse in pieces, since a page is megabytes of XML and a monitor has other apps to serve."""
     text = body.decode("utf-8-sig")
     if "<!DOCTYPE" in text:
         raise ValueError("Entities could take any amount of memory.")
@@ -95,7 +98,6 @@ async def _parse(body: bytes, size: int) -> tuple[list[Listed], str]:
     blobs, next_marker, parts = [], "", 0
     for start in range(0, len(text), _PIECE):
         piece = text[start : start + _PIECE]
-        # Tags and attributes take far more memory than their text.
         parts += piece.count("<") + piece.count("=")
         parser.feed(piece)
         for event in parser.read_events():

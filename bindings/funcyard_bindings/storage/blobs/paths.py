@@ -37,7 +37,7 @@ def blob_path(path: str, account_url: str) -> tuple[str, str]:
 
 
 def path_in_url(url: str, account_url: str) -> str:
-    """As on Azure, the binding's connection decides the account, and the URL's host is not used."""
+    """A blob URL's `container/name`. As on Azure, the URL's host is ignored."""
     path = unquote(urlsplit(url).path)
     # An emulator has its account's name at the start of the path.
     return path.removeprefix(urlsplit(account_url).path + "/").removeprefix("/")

@@ -11,6 +11,8 @@ _MAX_CAPTURES = 64
 
 
 class BlobPattern:
+    """Matches names without a regular expression, which could backtrack for hours."""
+
     def __init__(self, text: str) -> None:
         if len(text) > _MAX_LENGTH or text.replace("{{", "").count("{") > _MAX_CAPTURES:
             raise AppConfigError(
@@ -36,7 +38,7 @@ class BlobPattern:
         self.prefix = self._literals[0]
 
     def match(self, name: str) -> dict[str, str] | None:
-        """Each capture takes all that it can. A regular expression could backtrack for hours."""
+        """The captures, or None if the name does not match. Earlier captures are greedy."""
         if not self._captures:
             return {} if self._matches_all or name == self.prefix else None
         start, end = len(self.prefix), len(name) - len(self._literals[-1])

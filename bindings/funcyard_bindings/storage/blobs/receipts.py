@@ -1,7 +1,7 @@
 """Receipts: an empty blob, under Azure's name for it, for each version that has been queued.
 
-Ours name the message that is to run the version. Any other message for it is dropped, so a crash,
-or two instances that scan at once, can make a second message but not a second call.
+Our receipts also name an owner: the message that is to run the version. Any other message for the
+version is dropped, so a crash, or two scans at once, can make a second message but no second call.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ class Receipt(NamedTuple):
 
 
 class Receipts:
-    """Those of one function under one host id."""
+    """The receipts of one function under one host id."""
 
     def __init__(self, host: StorageClient, function_path: str) -> None:
         self._host = host
@@ -65,7 +65,7 @@ class Receipts:
                 yield Version(path.removeprefix(f"{container}/"), etag)
 
     async def containers_of(self, version: Version) -> set[str]:
-        """Where a version may be, for a message that does not say."""
+        """The containers in which that version has a receipt. Older messages name no container."""
         folder = f"{self._folder}{version.etag}/"
         return {
             receipt.version.name.removeprefix(folder).partition("/")[0]

@@ -13,6 +13,7 @@ async def upload(
     headers: Mapping[str, str] = {},
     allow: Iterable[int] = (),
 ) -> Reply:
+    """Write a block blob, creating its container if need be."""
     return await client.write(
         "PUT",
         path,

@@ -30,35 +30,40 @@ PAGE_SIZE = MAX_PAGE_SIZE
 PAGE_REST_S = 10.0
 # A blob may show in listings some time after the moment that it is stamped with.
 LATE_S = 120
-_REMEMBERED = 10_000
-_MATCHES_A_TURN = 100  # of the event loop, which in a monitor serves many apps
+_REMEMBERED = 10_000  # versions that are known to have a receipt
+_MATCHES_A_TURN = 100  # then the event loop gets a turn: a monitor's serves many apps
 
 
 class Bookmark(msgspec.Struct, frozen=True):
+    """A scan's position, which is stored as a blob. A pass is one listing of every page."""
+
     version: int = 2
     since_s: float = 0  # whatever was modified before this has been dealt with
-    marker: str = ""  # where the pass has got to
-    pass_start_s: float = 0
-    rest_s: float = 0  # between listings, given the container's size
+    marker: str = ""  # Storage's token for the pass's next page
+    pass_start_s: float = 0  # by Storage's clock
+    rest_s: float = 0  # the pause between listings, which grows with the container
     watched: str = ""  # account/container
     azure_ids: tuple[str, ...] = ()  # the host ids that this app had on Azure
     # Other queues that may get work for this function, and a summary of what was left in each.
     inherited: dict[str, str] = {}
 
 
-class Stored(NamedTuple):
+class StoredBookmark(NamedTuple):
     bookmark: Bookmark | None
     leased: bool  # a host is scanning
 
 
 @dataclass(frozen=True)
 class Page:
-    recent: list[Listed]  # those that match, and that the bookmark does not cover
+    """One page of a listing, and the position after it."""
+
+    recent: list[Listed]  # the blobs that match the pattern and may be new
     size: int
     next: Bookmark
 
 
 def _host_client(context: BindingContext, connection: str, service: Service) -> StorageClient:
+    """The account for the trigger's records: AzureWebJobsStorage, or else the trigger's own."""
     try:
         return open_client(context, None, service)
     except AppConfigError:
@@ -66,7 +71,7 @@ def _host_client(context: BindingContext, connection: str, service: Service) -> 
 
 
 class Scan:
-    """What one trigger watches, and where it keeps its books."""
+    """One trigger's container and pattern, with its receipts, bookmark and work queue."""
 
     def __init__(self, function: str, binding: Binding, context: BindingContext) -> None:
         self.context, self.function = context, function
@@ -94,7 +99,7 @@ class Scan:
     def work_for(self, version: Version) -> Work:
         return Work(2, version, self.account, self.connection, self.container, self.pattern.text)
 
-    async def stored(self, path: str = "") -> Stored:
+    async def stored(self, path: str = "") -> StoredBookmark:
         """This scan's bookmark, or the one at that path."""
         path = path or self.bookmark_path
         reply = await self.host.request("GET", path, allow=[404], limit=64 << 10)
@@ -102,50 +107,54 @@ class Scan:
             bookmark = msgspec.json.decode(reply.body, type=Bookmark)
         except (msgspec.DecodeError, RecursionError):
             bookmark = None
-        return Stored(bookmark, reply.headers.get("x-ms-lease-state") == "leased")
+        return StoredBookmark(bookmark, reply.headers.get("x-ms-lease-state") == "leased")
 
-    async def page(self, place: Bookmark) -> Page:
+    async def page(self, position: Bookmark) -> Page:
         listing = await list_page(
-            self.blobs, self.container, self.pattern.prefix, place.marker, size=PAGE_SIZE
+            self.blobs, self.container, self.pattern.prefix, position.marker, size=PAGE_SIZE
         )
-        is_first = listing.restarted or not place.marker
-        start_s = listing.now_s if is_first else place.pass_start_s
+        is_first = listing.restarted or not position.marker
+        start_s = listing.now_s if is_first else position.pass_start_s
         is_whole = is_first and not listing.next_marker
         following = replace(
-            place,
-            since_s=place.since_s if listing.next_marker else max(place.since_s, start_s - LATE_S),
+            position,
+            since_s=position.since_s
+            if listing.next_marker
+            else max(position.since_s, start_s - LATE_S),
             marker=listing.next_marker,
             pass_start_s=start_s,
             rest_s=PAGE_REST_S * (len(listing.blobs) / PAGE_SIZE if is_whole else 1),
         )
         recent = []
         for index, blob in enumerate(listing.blobs):
-            unchecked = blob.modified_s >= place.since_s and hash(blob.version) not in self._checked
+            unchecked = (
+                blob.modified_s >= position.since_s and hash(blob.version) not in self._checked
+            )
             if unchecked and self.pattern.match(blob.version.name) is not None:
                 recent.append(blob)
             if index % _MATCHES_A_TURN == 0:
                 await asyncio.sleep(0)
         return Page(recent, len(listing.blobs), following)
 
-    async def is_new(self, version: Version, place: Bookmark) -> bool:
+    async def is_new(self, version: Version, position: Bookmark) -> bool:
         """Whether neither this function nor its predecessor on Azure has queued that version."""
         receipt = await self.receipts.read(self.container, version)
-        if receipt.owner is None and not await self._queued_on_azure(version, place):
+        if receipt.owner is None and not await self._queued_on_azure(version, position):
             return True
         self._remember(version)
         return False
 
-    async def offer(self, version: Version, place: Bookmark) -> bool:
+    async def offer(self, version: Version, position: Bookmark) -> bool:
         """Queue that version if it is new, and say whether it was."""
-        on_azure = await self._queued_on_azure(version, place)
+        on_azure = await self._queued_on_azure(version, position)
         queued = not on_azure and await self.work.offer(self.work_for(version))
         self._remember(version)
         return queued
 
-    async def _queued_on_azure(self, version: Version, place: Bookmark) -> bool:
-        for host_id in set(place.azure_ids) - {self.host_id}:
+    async def _queued_on_azure(self, version: Version, position: Bookmark) -> bool:
+        for host_id in set(position.azure_ids) - {self.host_id}:
             receipts = Receipts(self.host, f"{host_id}/{self.function_id}")
-            # A receipt of ours under that id does not count: its queue is not one that we read.
+            # Only Azure's receipts count. One of ours there names a queue that nothing reads now.
             if (await receipts.read(self.container, version)).owner == "":
                 return True
         return False
@@ -156,5 +165,5 @@ class Scan:
             self._checked = dict.fromkeys(list(self._checked)[_REMEMBERED // 2 :])
 
     def forget(self) -> None:
-        """Ask for every receipt again, since a user who deletes the bookmark may delete those."""
+        """Forget which versions have receipts. A user who deletes the bookmark may delete some."""
         self._checked.clear()

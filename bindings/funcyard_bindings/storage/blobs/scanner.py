@@ -1,10 +1,12 @@
-"""A host's passes over a container, which queue what they find.
+"""A host's scan of a container, which queues the new versions that it finds.
 
-The instance that holds the bookmark's lease scans. That only saves work: receipts keep it right.
-Its place is in memory, and is saved now and then, since a write costs as much as a listing.
-
-It rests between pages, except after one that had new blobs, and until its first whole pass is
-over: the controller may have woken it for a blob on any page.
+1. Every instance tries for the lease on the bookmark's blob, and the one that gets it scans. The
+   lease only saves work: if two did scan, receipts would still let each version run once.
+2. The holder moves work from inherited queues, then lists a page and queues its new versions.
+3. It keeps its position in memory and saves it now and then: a write costs as much as a listing.
+4. It pauses before the next page, unless this one had new blobs or its first whole pass is not
+   over. The monitor may have woken the app for a blob on any page.
+5. As the host stops, it saves its position and releases the lease.
 """
 
 import asyncio
@@ -33,25 +35,28 @@ _OFFERS_AT_ONCE = 16
 
 
 class Scanner:
-    """`standing_by` is called each time that another instance is found to hold the lease."""
+    """One instance's loop over the steps above.
+
+    `standing_by` is called each time that another instance is found to hold the lease.
+    """
 
     def __init__(self, scan: Scan, running: Running, standing_by: Callable[[], None]) -> None:
         self._scan, self._running, self._standing_by = scan, running, standing_by
         self._stopping = running.invoker.stopping
-        self._lease_s = min(max(lease_s(scan.context), 15), 60)  # what Storage grants
+        self._lease_s = min(max(lease_s(scan.context), 15), 60)  # Storage grants 15 to 60 s
         self._lease_id = str(uuid.uuid4())
-        self._held = {"x-ms-lease-id": self._lease_id}
-        self._place: Bookmark | None = None  # None without the lease
+        self._lease_header = {"x-ms-lease-id": self._lease_id}
+        self._position: Bookmark | None = None  # None without the lease
         self._renew_s = self._save_s = self._inherit_s = 0.0  # when each is next due
-        self._hurried_passes = 0
+        self._hurried_passes = 0  # passes that are yet to end before it pauses between pages
 
     async def run(self) -> None:
         await self._running.repeat(self._step)
-        if self._place is None:
+        if self._position is None:
             return
         try:
-            await self._save(self._place)
-            await self._lease("release", self._held)
+            await self._save(self._position)
+            await self._lease("release", self._lease_header)
         except SourceUnavailable as error:
             log.warning(
                 "The scan of %s rests until its lease ends. %s", self._scan.container, error
@@ -65,7 +70,7 @@ class Scanner:
         return reply.status
 
     async def _acquire(self) -> int:
-        """Asking again with the same id renews."""
+        """Take or renew the lease. Returns 404 without a bookmark, and 409 if another has it."""
         terms = {
             "x-ms-lease-duration": str(self._lease_s),
             "x-ms-proposed-lease-id": self._lease_id,
@@ -80,8 +85,8 @@ class Scanner:
             self._lose_lease()
 
     def _lose_lease(self) -> None:
-        if self._place is not None:
-            self._place = None
+        if self._position is not None:
+            self._position = None
             log.warning("This instance lost its lease on the scan of %s", self._scan.container)
 
     async def _write(self, bookmark: Bookmark, condition: Mapping[str, str]) -> bool:
@@ -90,19 +95,19 @@ class Scanner:
 
     async def _save(self, bookmark: Bookmark) -> None:
         self._save_s = time.monotonic() + _SAVE_EVERY_S
-        if not await self._write(bookmark, self._held):
+        if not await self._write(bookmark, self._lease_header):
             self._lose_lease()
 
     async def _step(self) -> None:
-        if self._place is None:
+        if self._position is None:
             rest_s = await self._begin()
         elif time.monotonic() >= self._renew_s:
             await self._renew()
             rest_s = 0
         else:
             with Heartbeat(self._lease_s, self._renew, self._running.warn):
-                await self._inherit(self._place)
-                rest_s = await self._read_page(self._place) if self._place else 0
+                await self._inherit(self._position)
+                rest_s = await self._read_page(self._position) if self._position else 0
         self._running.report("")
         await pause(rest_s, self._stopping)
 
@@ -115,19 +120,19 @@ class Scanner:
         if status == 409:
             self._standing_by()
             return _STANDBY_REST_S
-        place = (await self._scan.stored()).bookmark or await first_bookmark(self._scan)
-        inherited = await inherited_queues.find_inherited(self._scan, place)
-        self._place = replace(place, inherited=inherited)
+        position = (await self._scan.stored()).bookmark or await first_bookmark(self._scan)
+        inherited = await inherited_queues.find_inherited(self._scan, position)
+        self._position = replace(position, inherited=inherited)
         self._save_s = self._inherit_s = 0
-        self._hurried_passes = 2 if place.marker else 1
+        self._hurried_passes = 2 if position.marker else 1
         return 0
 
-    async def _inherit(self, place: Bookmark) -> None:
+    async def _inherit(self, position: Bookmark) -> None:
         if time.monotonic() < self._inherit_s:
             return
         self._inherit_s = time.monotonic() + inherited_queues.LOOK_EVERY_S
-        inherited = dict(place.inherited)
-        for name, left in place.inherited.items():
+        inherited = dict(position.inherited)
+        for name, left in position.inherited.items():
             try:
                 if await inherited_queues.may_have_work(self._scan, name, left):
                     take = inherited_queues.take_work(self._scan, name, self._stopping)
@@ -135,20 +140,20 @@ class Scanner:
             except SourceUnavailable as error:  # new blobs need not wait for that queue
                 self._running.warn(f"The blobs that wait in {name} cannot be taken yet. {error}")
                 self._inherit_s = time.monotonic() + _STANDBY_REST_S
-        if self._place is not None and inherited != place.inherited:
-            self._place, self._save_s = replace(place, inherited=inherited), 0
+        if self._position is not None and inherited != position.inherited:
+            self._position, self._save_s = replace(position, inherited=inherited), 0
 
-    async def _read_page(self, place: Bookmark) -> float:
+    async def _read_page(self, position: Bookmark) -> float:
         """Returns how long to rest. After a failure, the same page is read again."""
-        page = await self._scan.page(place)
+        page = await self._scan.page(position)
         queued = 0
         for start in range(0, len(page.recent), _OFFERS_AT_ONCE):
             if self._stopping.is_set():
                 return 0
-            queued += await self._offer(page.recent[start : start + _OFFERS_AT_ONCE], place)
-        if self._place is None:
+            queued += await self._offer(page.recent[start : start + _OFFERS_AT_ONCE], position)
+        if self._position is None:
             return 0
-        self._place = page.next
+        self._position = page.next
         if time.monotonic() >= self._save_s or (queued and page.next.marker):
             await self._save(page.next)
         if not page.next.marker:
@@ -157,5 +162,5 @@ class Scanner:
             return _HURRIED_REST_S
         return max(page.next.rest_s, _SHORTEST_REST_S)
 
-    async def _offer(self, blobs: list[Listed], place: Bookmark) -> int:
-        return sum(await asyncio.gather(*(self._scan.offer(b.version, place) for b in blobs)))
+    async def _offer(self, blobs: list[Listed], position: Bookmark) -> int:
+        return sum(await asyncio.gather(*(self._scan.offer(b.version, position) for b in blobs)))

@@ -23,7 +23,9 @@ T = TypeVar("T")
 
 
 class Work(msgspec.Struct, frozen=True):
-    version: int
+    """A message's content: one version of a blob, and the trigger that found it."""
+
+    version: int  # of this format
     blob: Version
     account: str
     connection: str  # a setting's name
@@ -47,7 +49,7 @@ def digest(*parts: str) -> str:
 
 
 def account_name(client: StorageClient) -> str:
-    """The same whether the connection has a key, a signature or an identity."""
+    """The account's name, whether the connection has a key, a signature or an identity."""
     url = URL(client.account.url)
     name, is_azure, _ = (url.host or "").partition(".blob.")
     in_url = name.partition(".")[0] if is_azure else url.path.strip("/") or name
@@ -60,12 +62,12 @@ async def exists(client: StorageClient, container: str, version: Version) -> boo
         path = f"{container}/{version.name}"
         reply = await client.request("HEAD", path, allow=[404], retry=True)
     except ValueError:
-        return True  # its name cannot be asked for, which running it will report
+        return True  # the name cannot be put in a URL, which the trigger reports when it runs
     return reply.headers.get("ETag") == version.etag
 
 
 def decode(message: Message, type: type[T]) -> T | None:
-    """Azure's messages are plain JSON if host.json turns base64 off."""
+    """A message's JSON, or None. It is in base64, unless Azure's host.json turned that off."""
     try:
         text = message.text
         data = text.encode() if text.startswith("{") else msgspec.convert(text, bytes)
@@ -75,6 +77,8 @@ def decode(message: Message, type: type[T]) -> T | None:
 
 
 class WorkQueue:
+    """One function's work queue, and the rules that tie its messages to receipts."""
+
     def __init__(
         self, context: BindingContext, queues: StorageClient, receipts: Receipts, function_path: str
     ) -> None:
@@ -93,7 +97,10 @@ class WorkQueue:
         return message_id
 
     async def offer(self, work: Work) -> bool:
-        """False if the version had a receipt. The message goes first, so a crash loses nothing."""
+        """Queue the version unless it has a receipt, and say whether it was queued.
+
+        The message is sent before the receipt is written, so a crash in between loses nothing.
+        """
         seen = await self._receipts.read(work.container, work.blob)
         if seen.owner is not None:
             return False
