@@ -11,6 +11,7 @@ from funcyard_core.wire.control import (
     Inspect,
     Inspection,
     Phase,
+    Preload,
     Released,
     SetKeys,
 )
@@ -29,6 +30,7 @@ class Host:
         self._phase: Phase | None = None
         self._assigned = self._released = False
         self._keys: Mapping[str, str] | None = None
+        self._sdks: list[str] = []
         self._ids = itertools.count()
         self._inspections: dict[int, asyncio.Future[Inspection]] = {}
 
@@ -42,6 +44,11 @@ class Host:
     def assign(self, assign: Assign) -> None:
         self._assigned, self._keys = True, assign.keys
         self.tell(assign)
+
+    def preload(self, sdks: list[str]) -> None:
+        if sdks != self._sdks:
+            self._sdks = sdks
+            self.tell(Preload(sdks=sdks))
 
     def set_keys(self, keys: dict[str, str]) -> None:
         if keys is not self._keys and not self.awaits_app:

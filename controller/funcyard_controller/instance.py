@@ -211,6 +211,11 @@ class TrackedInstance:
         self._advance(Event.ADOPTED)
         self._changed(self)
 
+    def preload(self, sdks: list[str]) -> None:
+        """Have this placeholder import these SDKs, if its host is connected and knows how."""
+        if self.host is not None and self.report is not None and self.report.takes_preload:
+            self.host.preload(sdks)
+
     def assign(self, assign: Assign) -> None:
         """Send the app to its host, which must be connected."""
         assert self.host is not None

@@ -9,6 +9,7 @@ from funcyard_controller.app_scaler import AppScaler
 from funcyard_controller.context import Backoff, Context
 from funcyard_controller.driver import FunctionApp, Instance, Plan, Problem, Revision, Shape
 from funcyard_controller.instance import TrackedInstance, new_name
+from funcyard_controller.reports import MAX_SDKS
 from funcyard_controller.revisions import Release, instance_spec
 from funcyard_controller.scaling.placeholders import Likelihood, apportion
 from funcyard_controller.scaling.sharing import Claim, share
@@ -41,7 +42,9 @@ class PlanState:
         self._claims: dict[str, Claim] = {}
         self._waiting: set[str] = set()
         self._shared: tuple[int, dict[str, int]] | None = None
-        self._entries: dict[str, tuple[int, str]] = {}  # by app: its reservation and shape
+        # By app: its reservation, its shape's fingerprint, and the SDKs that it uses.
+        self._entries: dict[str, tuple[int, str, list[str]]] = {}
+        self._sdks: Counter[str] = Counter()  # how many apps use each
         self._pools: dict[str, tuple[Shape, Likelihood]] = {}
 
     @property
@@ -65,13 +68,15 @@ class PlanState:
             else:
                 self._claims[key] = app.claim
         shape = main.shape if main and main.shape and not main.shape.image else None
-        entry = (app.policy.floor, main.fingerprint if main and shape else "")
+        fingerprint, sdks = (main.fingerprint, main.info.sdks) if main and shape else ("", [])
+        entry = (app.policy.floor, fingerprint, sdks)
         if self._entries.get(key) != entry:
             if shape is not None:
-                self._pools.setdefault(entry[1], (shape, Likelihood()))[1].apps += 1
+                self._pools.setdefault(fingerprint, (shape, Likelihood()))[1].apps += 1
             self._strike(key)
             self._entries[key] = entry
             self.reserved += entry[0]
+            self._sdks.update(sdks)
 
     def withdraw(self, key: str) -> None:
         del self.apps[key]
@@ -81,7 +86,8 @@ class PlanState:
         self._strike(key)
 
     def _strike(self, key: str) -> None:
-        reserved, fingerprint = self._entries.pop(key, (0, ""))
+        reserved, fingerprint, sdks = self._entries.pop(key, (0, "", []))
+        self._sdks -= Counter(sdks)
         self.reserved -= reserved
         if fingerprint:
             likelihood = self._pools[fingerprint][1]
@@ -192,6 +198,8 @@ class PlanState:
 
     def _keep_placeholders(self) -> None:
         now_s, placeholders = self._context.now(), self.placeholders
+        for instance in placeholders:
+            instance.preload(sorted(sdk for sdk, _ in self._sdks.most_common(MAX_SDKS)))
         assigned = [m for m in self.instances.values() if m.record.app is not None]
         pending = sum(len(self.apps[key].to_start) for key in self._waiting)
         total = 0

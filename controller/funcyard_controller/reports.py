@@ -23,6 +23,7 @@ from funcyard_core.wire.control import (
 MAX_FUNCTIONS = 1000
 MAX_INFO_BYTES = 384 << 10  # it is stored with the revision, twice over, in one Secret
 MAX_SYSTEM_KEYS = 32
+MAX_SDKS = 8
 MAX_DEPTH = 64
 MAX_NAME = 128
 MAX_CALLS = 1_000_000
@@ -104,7 +105,8 @@ def _bounded_info(info: AppInfo) -> AppInfo:
         for function in info.functions
     }
     system_keys = list(filter(VALID_NAME.fullmatch, info.system_keys[:MAX_SYSTEM_KEYS]))
-    return replace(info, functions=list(functions.values()), system_keys=system_keys)
+    sdks = [name[:MAX_NAME] for name in info.sdks[:MAX_SDKS]]
+    return replace(info, functions=list(functions.values()), system_keys=system_keys, sdks=sdks)
 
 
 def _by_function(values: dict[str, T]) -> dict[str, T]:

@@ -72,8 +72,8 @@ class Release:
         merged = info if kept and excess(merged) else merged
         if {f.name: f for f in merged.functions} != {f.name: f for f in self.info.functions} or (
             self.revision.info is None
-            or (merged.extensions, merged.system_keys)
-            != (self.info.extensions, self.info.system_keys)
+            or (merged.extensions, merged.system_keys, merged.sdks)
+            != (self.info.extensions, self.info.system_keys, self.info.sdks)
         ):
             self.revision = self.revision.model_copy(update={"info": msgspec.to_builtins(merged)})
             self._describe(merged)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from funcyard_bindings import sdks
 from funcyard_bindings.contract import BindingContext, WorkloadIdentity
 from funcyard_bindings.registry import Extensions
 from funcyard_core.config import Settings
@@ -74,6 +75,7 @@ class App:
             functions=functions,
             extensions=dict(self.extensions.context.extensions),
             system_keys=self.webhooks.system_keys,
+            sdks=sorted(sdks.used_by(self.extensions.context)),
         )
 
     def stop_unloaded_functions(self) -> dict[str, str]:

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from funcyard_bindings import registry
+from funcyard_bindings import registry, sdks
 from funcyard_core.reasons import Reason
 from funcyard_core.redaction import redact
 from funcyard_core.service import IN_STATUS, log_fields, spawn, tune_process
@@ -73,6 +73,7 @@ class Instance:
         self._report_due: asyncio.TimerHandle | None = None
         self._info_sent = False
         self._http_calls = 0
+        self._preloads: asyncio.Queue[control.Preload] = asyncio.Queue()
         self._released = asyncio.Event()
         self._questions = Questions(self._send)
         self._package_digest = ""
@@ -174,11 +175,16 @@ class Instance:
         # placeholder does it ahead. With `inProcess` it could clash with the app's own aiohttp.
         if self.phase == "placeholder" and not self._options.in_process:
             await asyncio.to_thread(registry.preload, ["queueTrigger"])
+            # The SDKs cost as much, but take memory, so the controller names those that are used.
+            while (wanted := await self._preloads.get()) and self.phase == "placeholder":
+                await asyncio.to_thread(sdks.preload, wanted.sdks)
 
     def _receive(self, message: Any, _: bytes) -> None:
         match message:
             case control.Assign():
                 self._take(message)
+            case control.Preload():
+                self._preloads.put_nowait(message)
             case control.SetKeys() if self._assign is not None:
                 self._assign.keys = message.keys
                 if self.app is not None:
@@ -274,6 +280,7 @@ class Instance:
             revision=self._handover.revision,
             worker_error=control.clip(redact(self.pool.error)),
             cannot_load=self.pool.cannot_load,
+            takes_preload=self._assign is None,
             package_digest=self._package_digest,
             reload_errors=self._reload_errors,
             ticks=self._handover.ended_ticks,

@@ -146,12 +146,14 @@ class Host(Peer):
     """Its app's settings steer it: BROKEN fails the load, LOAD_S and TICK_S are durations."""
 
     decoder = control.to_host
+    takes_preload = True
 
     def __init__(self, world, pod):
         super().__init__(world, pod.key)
         self.pod, self.phase, self.assign, self.keys = pod, "placeholder", None, {}
         self.ticks, self.events, self.requests = dict(pod.ended_ticks), Counter(), 0
         self.info = self.reported = None
+        self.preloads = []
         self.released, self.info_sent, self.answers = False, False, []
         self.tasks, self.runs = [self.task], []
         self.reason, self.paused, self.reload_errors = "ImportError", False, {}
@@ -189,6 +191,7 @@ class Host(Peer):
             "package_digest": self.pod.zip,
             "reload_errors": dict(self.reload_errors),
             "drain": self._drain_status(),
+            "takes_preload": self.takes_preload,
         }
         if fields != self.reported:
             info = None if self.info_sent else self.info
@@ -215,6 +218,9 @@ class Host(Peer):
                     self.pod.disk, self.assign, self.keys = given, message, message.keys
                     self.report("loading")
                     self.spawn(self._load(message.settings))
+            case control.Preload():
+                self.world.require(self.takes_preload, "a message that this host does not know")
+                self.preloads.append(message.sdks)
             case control.SetKeys():
                 self.keys = message.keys
             case control.Tick():
@@ -256,7 +262,7 @@ class Host(Peer):
             return self._fail("FunctionsBroken")
         if self.assign.must_recover and unloadable.issuperset(self.assign.must_recover):
             return self._fail("StillBroken")
-        self.info = AppInfo(functions=functions)
+        self.info = AppInfo(functions=functions, sdks=settings.get("SDKS", "").split())
         self.report("ready")
         for function in functions:
             if function.trigger["type"] == "queueTrigger" and not function.error:

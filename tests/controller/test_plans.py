@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from funcyard_controller.app_scaler import AppScaler
-from tests.controller.peers import http, queue
+from tests.controller.peers import Host, http, queue
 
 SLEEPY = {"idle_seconds": 10}
 
@@ -253,3 +253,20 @@ async def test_a_broken_revision_does_not_use_up_its_apps_turn(world):
     [second] = world.request(keys[2])
     await world.until(lambda: first.status or second.status)
     assert (first.status, second.status) == (200, None)
+
+
+@pytest.mark.parametrize("is_older", [False, True], ids=["this host", "an older host"])
+async def test_placeholders_are_told_once_of_the_sdks_that_their_plans_apps_use(
+    world, monkeypatch, is_older
+):
+    monkeypatch.setattr(Host, "takes_preload", not is_older)
+    world.plan(minimum_instances=1)
+    await world.asleep(world.app("plain", scale=SLEEPY))
+    await world.until(lambda: world.of(None, "placeholder"))
+    assert world.of(None)[0].host.preloads == []
+    await world.asleep(world.app("blobs", scale=SLEEPY, settings={"SDKS": "b a"}))
+    await asyncio.sleep(30)
+    assert world.of(None)[0].host.preloads == ([] if is_older else [["a", "b"]])
+    world.delete_app("ns/blobs")
+    await asyncio.sleep(30)
+    assert world.of(None)[0].host.preloads == ([] if is_older else [["a", "b"], []])

@@ -72,6 +72,7 @@ class AppInfo(Record):
     functions: list[FunctionInfo] = []
     extensions: dict[str, Any] = {}  # from host.json, with overrides; lower-case keys
     system_keys: list[str] = []  # the names of those that its webhooks take
+    sdks: list[str] = []  # the packages that its bindings import, for Preload
 
 
 class TickState(Record):
@@ -120,6 +121,7 @@ class HostReport(Message):
     # By function: a worker that restarted could not load it. This host never runs it again.
     reload_errors: dict[str, str] = {}
     drain: DrainStatus | None = None  # while the admin API has stopped its listeners
+    takes_preload: bool = False  # an older host would drop the connection on that message
 
 
 class Assign(Message):
@@ -140,6 +142,12 @@ class Assign(Message):
     # This instance is only a new try at these functions. Unless one loads, it fails: StillBroken.
     must_recover: list[str] = []
     warmup: bool = True
+
+
+class Preload(Message):
+    """For a placeholder: SDKs that the apps which may claim it use, to import while it is idle."""
+
+    sdks: list[str]
 
 
 class SetKeys(Message):
@@ -294,5 +302,7 @@ class Routes(Message):
 to_controller = msgspec.json.Decoder(
     HostHello | HostReport | Question | Inspection | FrontEndHello | Demand | MonitorHello
 )
-to_host = msgspec.json.Decoder(Assign | SetKeys | Tick | Released | Resume | Answer | Inspect)
+to_host = msgspec.json.Decoder(
+    Assign | Preload | SetKeys | Tick | Released | Resume | Answer | Inspect
+)
 to_frontend = msgspec.json.Decoder(Routes)
