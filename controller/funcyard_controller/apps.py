@@ -21,7 +21,7 @@ from funcyard_core.reasons import Reason
 from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec, FunctionStatus
 from funcyard_core.wire.control import Assign
 
-# An app is woken this long before a tick, and twice as long again as its instances take to start.
+# An app is woken before a tick by this margin, plus twice the time its instances take to start.
 TIMER_MARGIN_S = 10
 ASSUMED_START_S = 10
 # A package that differs at every download must not roll out without a pause.
@@ -29,6 +29,8 @@ REPACKAGE_S = 10
 
 
 class AppState:
+    """All that the controller knows of one app. AppScaler makes the decisions from it."""
+
     def __init__(
         self,
         context: Context,
@@ -39,7 +41,7 @@ class AppState:
     ) -> None:
         self.key = f"{app.namespace}/{app.name}"
         self.app = app
-        self.instances = instances  # by name, those that are leaving too
+        self.instances = instances  # by name, including those that are leaving
         self.changed = changed
         self.plan: FunctionPlanSpec | None = None
         self.revisions = Revisions(app)
@@ -50,9 +52,9 @@ class AppState:
         self.loaded_s = -math.inf  # when a new revision last loaded
         self._context = context
         self._monitors = monitors
-        self._start_s: float | None = None
-        self._fitted = False
-        self._watched: object = None
+        self._start_s: float | None = None  # how long its instances take to start
+        self._fitted = False  # its revisions have shapes that suit its spec and its plan
+        self._watched: object = None  # what `_watch` last acted on
         self._repackaged_s = -math.inf
         self.drains = Drains(instances)
         self.recovery = Recovery()
@@ -67,10 +69,12 @@ class AppState:
 
     @property
     def live(self) -> list[TrackedInstance]:
+        """The instances that have not been told to leave."""
         return [instance for instance in self.instances.values() if not instance.leaving]
 
     @property
     def timer_lead_s(self) -> float:
+        """How long before a tick or other scheduled work the app is woken."""
         return TIMER_MARGIN_S + 2 * (ASSUMED_START_S if self._start_s is None else self._start_s)
 
     @property
@@ -91,9 +95,10 @@ class AppState:
         self._unwatch()
 
     def note_failure(self, instance: TrackedInstance, problem: Problem) -> None:
+        """Record that an instance was given up, and back off if its successor may fail too."""
         release = self.revisions.find(instance.record.revision)
         if instance.has_served and instance.phase != "failed":
-            # It did serve, so a new one is likely to as well.
+            # The instance did serve, so its successor is likely to, and needs no back-off.
             message = self.revisions.redact(f"Replacing {instance.name}. {problem.message}")
             self._context.driver.record_event(self.app, problem.reason, message, warning=True)
         elif problem.reason == Reason.STILL_BROKEN:
@@ -104,7 +109,7 @@ class AppState:
             release.backoff.note(problem, self._context.now(), longest_s=30 if eager else 300)
 
     def refresh(self, plan: FunctionPlanSpec | None) -> None:
-        """Take in what has happened since the last pass."""
+        """Take in what has happened since the last pass: reports, deadlines and due timers."""
         for instance in list(self.instances.values()):
             if (release := self.revisions.find(instance.record.revision)) is not None:
                 self._check_package(instance, release)
@@ -115,7 +120,9 @@ class AppState:
         self.plan = plan
         for instance in list(self.instances.values()):
             instance.check()
-        arrivals = [instance for instance in self.instances.values() if self._take_in(instance)]
+        arrivals = [
+            instance for instance in self.instances.values() if self._note_if_ready(instance)
+        ]
         self._watch()
         serving = self.revisions.serving
         ready = [m for m in self.live if m.ready and serving and m.record.revision == serving.id]
@@ -130,6 +137,7 @@ class AppState:
         self.timers.advance(self.instances, connected, self._context.wall())
 
     def _check_package(self, instance: TrackedInstance, release: Release) -> None:
+        """When the release's package turns out to have changed, make a new revision for it."""
         was_stale, now_s = release.stale, self._context.now()
         pins.check_package(instance, release)
         if release.stale == was_stale:
@@ -140,8 +148,8 @@ class AppState:
             self._repackaged_s = max(now_s, self._repackaged_s + REPACKAGE_S)
             candidate.backoff.retry_s = self._repackaged_s
 
-    def _take_in(self, instance: TrackedInstance) -> bool:
-        """Whether it has just become ready."""
+    def _note_if_ready(self, instance: TrackedInstance) -> bool:
+        """Learn from a ready instance, and promote its revision. True if it is newly ready."""
         release = self.revisions.find(instance.record.revision)
         if not instance.ready or release is None:
             return False
@@ -162,6 +170,7 @@ class AppState:
         return True
 
     def _watch(self) -> None:
+        """Set up keys, timers and event sources again if the serving revision has changed."""
         serving = self.revisions.serving
         scales = self.plan is not None and self.plan.tier != "Dedicated"
         subject = serving and (serving.id, serving.info, serving.fingerprint, scales)
@@ -182,6 +191,7 @@ class AppState:
             self.watcher = None
 
     def load(self, frontends: FrontEnds) -> Load:
+        """The app's work now: its requests, its backlogs, and other reasons to be awake."""
         live, serving = self.live, self.revisions.serving
         running: Counter[str] = Counter()
         for instance in live:
@@ -211,14 +221,14 @@ class AppState:
             serving=any(instance.ready for instance in live),
         )
 
-    def brief_hosts(self, hostname: str, *, retrying: bool) -> None:
-        """Give each host its app, its app's new keys, or leave to exit.
+    def update_hosts(self, hostname: str, *, retrying: bool) -> None:
+        """Send each host what it lacks: its app, the app's new keys, or permission to exit.
 
         With `retrying`, a new instance is wanted only if it loads a function that others lack.
         """
         self.keyring.sync()
-        # A host that exits or restarts forgets its ticks, and a later controller would take one
-        # whose end is not stored for lost.
+        # A host that exits or restarts forgets its ticks. Until a tick's end is in the status, a
+        # later controller would take that tick for lost and run it again, so its host must wait.
         unstored = self.timers.with_unstored_ends()
         ticking = unstored | self.timers.with_open_ticks()
         for instance in self.instances.values():
@@ -241,7 +251,8 @@ class AppState:
     ) -> Assign:
         assert self.plan is not None
         serving, errors = self.revisions.serving, self.recovery.errors
-        # A new revision is held to what works now, if the serving one is there to fall back on.
+        # A new revision must load every function that works now, unless the serving revision
+        # has lost both its package and its instances.
         runnable = serving.runnable if serving and release is not serving else []
         if serving and serving.stale and not any(other.ready for other in self.live):
             runnable = []

@@ -15,6 +15,8 @@ MAX_NAMED = 5
 
 
 class Condition(NamedTuple):
+    """A condition as it stands now. status.py adds the times that resources.Condition stores."""
+
     type: str
     status: Literal["True", "False", "Unknown"]
     reason: Reason | RelayedReason
@@ -26,7 +28,11 @@ def _false(type: str, problem: Problem, more: str = "") -> Condition:
 
 
 def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> Condition:
-    """Unknown while a new revision is on its way, and False if it cannot arrive."""
+    """Unknown while a new revision is on its way, and False if it cannot arrive.
+
+    `refused` are host names that the app did not get, and `unstored` is why its revisions could
+    not be saved.
+    """
     state, revisions = app.state, app.state.revisions
     serving, candidate, live = revisions.serving, revisions.candidate, state.live
     if state.plan is None:
@@ -36,13 +42,13 @@ def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> C
         )
         return Condition("Ready", "False", Reason.PLAN_NOT_FOUND, message)
     newest = candidate or serving
-    mine = [m for m in live if newest and m.record.revision == newest.id]
+    of_newest = [m for m in live if newest and m.record.revision == newest.id]
     problems = [revisions.problem, newest and newest.unfit, state.keyring.problem, unstored]
-    if newest and not any(instance.ready for instance in mine) and not app.stopped:
-        problems += [*(instance.problem for instance in mine), newest.backoff.problem]
+    if newest and not any(instance.ready for instance in of_newest) and not app.stopped:
+        problems += [*(instance.problem for instance in of_newest), newest.backoff.problem]
     if problem := next(filter(None, problems), None):
-        outlives = serving and (candidate or revisions.problem)
-        more = f"Revision {serving.id} keeps serving." if serving and outlives else ""
+        falls_back = serving and (candidate or revisions.problem)
+        more = f"Revision {serving.id} keeps serving." if serving and falls_back else ""
         if more and serving and serving.stale:
             more = package_changed(serving).message
         return _false("Ready", problem, more)
@@ -55,7 +61,7 @@ def ready(app: AppScaler, refused: Sequence[str], unstored: Problem | None) -> C
     if app.stopped:
         return Condition("Ready", "True", Reason.STOPPED, "spec.replicas is 0.")
     if candidate is not None:
-        doing = "is loading" if mine else "waits for room in the plan"
+        doing = "is loading" if of_newest else "waits for room in the plan"
         return Condition("Ready", "Unknown", Reason.LOADING, f"Revision {candidate.id} {doing}.")
     assert serving is not None
     old = (m for m in state.instances.values() if m.record.revision != serving.id)
@@ -117,6 +123,7 @@ def instances_healthy(app: AppScaler) -> Condition:
 
 
 def scaling_limited(app: AppScaler) -> Condition | None:
+    """None while no limit holds the app back."""
     state, claim, plan = app.state, app.claim, app.state.plan
     if claim is not None and plan is not None:
         own_limit = state.app.spec.scale.maximum_instances
@@ -138,20 +145,20 @@ def scaling_limited(app: AppScaler) -> Condition | None:
 def of_plan(plan: PlanState) -> list[Condition]:
     assert plan.spec is not None
     burst = plan.spec.maximum_burst
-    whole = Condition("Ready", "True", Reason.READY)
+    fits = Condition("Ready", "True", Reason.READY)
     if plan.reserved > burst:
         message = (
             f"Its apps reserve {count(plan.reserved, 'instance')}, and maximumBurst is {burst}. "
             "Raise it, or lower their alwaysReadyInstances or replicas."
         )
-        whole = Condition("Ready", "False", Reason.RESERVATIONS_EXCEED_BURST, message)
+        fits = Condition("Ready", "False", Reason.RESERVATIONS_EXCEED_BURST, message)
     elif plan.spec.tier != "Consumption" and plan.spec.minimum_instances > burst:
         message = f"minimumInstances is above maximumBurst, so only {burst} will run. Lower it."
-        whole = Condition("Ready", "False", Reason.MINIMUM_EXCEEDS_BURST, message)
+        fits = Condition("Ready", "False", Reason.MINIMUM_EXCEEDS_BURST, message)
     problems = [*(instance.problem for instance in plan.placeholders), plan.backoff.problem]
     if problem := next(filter(None, problems), None):
-        return [whole, _false("PlaceholdersHealthy", problem)]
-    return [whole, Condition("PlaceholdersHealthy", "True", Reason.HEALTHY)]
+        return [fits, _false("PlaceholdersHealthy", problem)]
+    return [fits, Condition("PlaceholdersHealthy", "True", Reason.HEALTHY)]
 
 
 def _by_function(errors: Mapping[str, str]) -> str:

@@ -20,6 +20,8 @@ log = logging.getLogger("funcyard.controller")
 
 
 class Context:
+    """The driver, options and clocks of one controller, and the tasks that end with it."""
+
     def __init__(
         self, driver: Driver, options: Options, wall: Callable[[], float], cpu: Callable[[], float]
     ) -> None:
@@ -36,6 +38,7 @@ class Context:
 
     @property
     def settled(self) -> bool:
+        """Whether this controller has run long enough for every host and FrontEnd to report."""
         return self.now() >= self.settled_s
 
     def start(self) -> None:
@@ -56,6 +59,8 @@ class Context:
 
 
 class Alarm:
+    """Calls `ring` once, at a time on the loop's clock that can be changed."""
+
     def __init__(self, context: Context, ring: Callable[[], None]) -> None:
         self._context = context
         self._ring = ring
@@ -63,7 +68,7 @@ class Alarm:
         self._at_s = math.inf
 
     def set(self, at_s: float) -> None:
-        """In place of any earlier setting. Infinity turns it off."""
+        """Replace any earlier time. Infinity turns the alarm off."""
         if at_s != self._at_s:
             if self._handle is not None:
                 self._handle.cancel()
@@ -78,11 +83,12 @@ class Alarm:
 
 
 def next_review_s(now_s: float) -> float:
-    """Whatever is awake is reviewed each second, all in the same pass."""
+    """The next whole second, so that all awake apps and plans are reviewed in one pass."""
     return math.floor(now_s + 0.01) + 1
 
 
 def backoff_s(failures: int, first_s: float, longest_s: float) -> float:
+    """The wait after so many failures in a row. It doubles, and has jitter."""
     return min(first_s * (1 << min(failures - 1, 20)), longest_s) * random.uniform(0.8, 1)
 
 

@@ -1,8 +1,17 @@
-"""The scale controller: it keeps the books, and runs a pass over whatever has changed.
+"""The scale controller: it tracks apps, plans and instances, and decides in passes.
 
-Every event only marks an app or a plan. The pass that follows, in the same turn of the event loop
-and with no `await` in it, decides from the whole state, so lost and repeated events do no harm.
-MarkedApps bounds how long one pass takes.
+An event only records its news and marks an app or a plan. The pass that follows has no `await` in
+it and decides from the whole state, so lost and repeated events do no harm. A pass has this order:
+
+1. For each marked app: take in reports and deadlines (AppState.refresh), add up its work
+   (AppState.load), and work out its claim on its plan (AppScaler.assess).
+2. For each plan that is marked or has such an app: check the instances that no app owns. Then
+   share out the plan, stop instances, start instances and keep placeholders (PlanState.reconcile).
+3. For each app that acted: update its hosts, its route and its status, and set its next review.
+4. Start the plan's driver calls, in the background, and update the plan's status.
+5. Send the routes that changed to every FrontEnd.
+
+MarkedApps bounds the CPU time of steps 1 and 3, and leaves the other apps for the next pass.
 """
 
 import asyncio
@@ -56,7 +65,7 @@ class _PlanEntry:
 
 
 class Controller(Collector):
-    """A Fleet. It runs once: to lead again, make another."""
+    """The Fleet that a driver reports to. It runs once: to lead again, make a new one."""
 
     def __init__(
         self,
@@ -75,9 +84,11 @@ class Controller(Collector):
         self._apps: dict[str, _AppEntry] = {}
         self._plans: dict[str, _PlanEntry] = {}
         self._instances: dict[str, TrackedInstance] = {}
-        # By app and uid, since an instance may be listed before its app, or outlast it.
+        # Each app's instances, by the app's key and uid. They are kept here, and not only in its
+        # AppState, since an instance may be listed before its app, or outlast it.
         self._by_app: defaultdict[tuple[str, str], dict[str, TrackedInstance]] = defaultdict(dict)
-        self._tombstones: dict[str, None] = {}  # names are never used twice
+        # Instances that have gone, oldest first, so that a late event does not bring one back.
+        self._tombstones: dict[str, None] = {}
         self._marked_apps = MarkedApps(self._context, self._schedule)
         self._marked_plans: dict[str, None] = {}
         self._scheduled = False
@@ -123,7 +134,7 @@ class Controller(Collector):
             return
         if entry.plan_key != (plan_key := f"{app.namespace}/{entry.state.plan_name}"):
             if entry.plan_key:
-                self._plan(entry.plan_key).withdraw(key)
+                self._plan(entry.plan_key).remove_app(key)
             entry.plan_key = plan_key
             self._plan(plan_key).apps[key] = entry.scaler
         self._hostnames.set_app(key, app)
@@ -136,7 +147,7 @@ class Controller(Collector):
         entry.reporter.writer.close()
         entry.alarm.set(math.inf)
         self._marked_apps.remove(key)
-        self._plan(entry.plan_key).withdraw(key)
+        self._plan(entry.plan_key).remove_app(key)
         for instance in entry.state.instances.values():
             instance.leave()
         if not entry.state.instances:
@@ -156,7 +167,7 @@ class Controller(Collector):
 
     def remove_instance(self, key: str) -> None:
         if (instance := self._instances.get(key)) is None:
-            self._bury(key)
+            self._add_tombstone(key)
         else:
             instance.removed()
             self._instance_changed(instance)
@@ -212,11 +223,12 @@ class Controller(Collector):
         return entry
 
     def _mark_lone_app(self) -> None:
+        """An only app may answer at any host name, so its route changes as others come and go."""
         if len(self._apps) == 1:
             self._mark_app(next(iter(self._apps)))
 
     def _plan(self, key: str) -> PlanState:
-        """The plan's books, marked for the next pass. They are kept while anything names it."""
+        """The plan's state, marked for the next pass. It exists while anything names the plan."""
         if key not in self._plans:
             state = PlanState(self._context, key, self._track)
             alarm = Alarm(self._context, lambda: self._mark_plan(key))
@@ -236,7 +248,7 @@ class Controller(Collector):
         self._instance_changed(instance)
         return instance
 
-    def _bury(self, key: str) -> None:
+    def _add_tombstone(self, key: str) -> None:
         self._tombstones[key] = None
         if len(self._tombstones) > MAX_TOMBSTONES:
             del self._tombstones[next(iter(self._tombstones))]
@@ -247,6 +259,7 @@ class Controller(Collector):
         return entry if entry and entry.state.app.uid == record.app_uid else None
 
     def _instance_changed(self, instance: TrackedInstance) -> None:
+        """File the instance under its plan and its app, mark both, and drop it if it has gone."""
         if instance.key not in self._instances:
             return
         record, owner = instance.record, self._owner(instance)
@@ -264,7 +277,7 @@ class Controller(Collector):
                 plan.backoff.note(failure, self._context.now())
         if instance.gone:
             del self._instances[instance.key], plan.instances[instance.name]
-            self._bury(instance.key)
+            self._add_tombstone(instance.key)
             if instance.host is not None:
                 instance.host.hang_up("its instance has gone")
             if record.app is not None:
@@ -273,6 +286,7 @@ class Controller(Collector):
                     del self._by_app[app_id]
 
     def _welcome(self, connection: Connection, hello: Hello, caller: Caller) -> None:
+        """Hand a connection whose caller has been identified to the part that serves it."""
         if isinstance(hello, FrontEndHello):
             self._frontends.admit(connection)
         elif isinstance(hello, MonitorHello):
@@ -310,7 +324,7 @@ class Controller(Collector):
                 plan = self._plans[entry.plan_key].state
                 entry.state.refresh(plan.spec)
                 entry.scaler.assess(entry.state.load(self._frontends))
-                plan.enter(entry.scaler)
+                plan.set_claim(entry.scaler)
                 assessed.setdefault(entry.plan_key, []).append(entry.scaler)
         for key, scalers in assessed.items():
             with self._isolated(key, self._plans[key].alarm):
@@ -319,7 +333,7 @@ class Controller(Collector):
 
     @contextmanager
     def _isolated(self, key: str, alarm: Alarm) -> Iterator[None]:
-        """One tenant's oddity must not stop the pass for the others."""
+        """Log a failure and try again later, so that one app or plan does not stop the pass."""
         try:
             yield
         except Exception:
@@ -327,6 +341,7 @@ class Controller(Collector):
             alarm.set(self._context.now() + 5)
 
     def _reconcile(self, entry: _PlanEntry, assessed: list[AppScaler]) -> None:
+        """Steps 2 to 4 of the pass, for one plan."""
         plan = entry.state
         for instance in list(plan.instances.values()):
             if self._owner(instance) is None:
@@ -342,7 +357,7 @@ class Controller(Collector):
         for instance in plan.instances.values():
             instance.sync()
         entry.reporter.update()
-        busy = plan.instances or plan.short
+        busy = plan.instances or plan.placeholders_differ
         entry.alarm.set(next_review_s(self._context.now()) if busy else math.inf)
         if not (plan.plan or plan.apps or plan.instances):
             entry.reporter.writer.close()
@@ -351,7 +366,7 @@ class Controller(Collector):
     def _publish(self, entry: _AppEntry) -> None:
         state, scaler = entry.state, entry.scaler
         held, refused = self._hostnames.of(state.key)
-        state.brief_hosts(held[0], retrying=scaler.assessed.retrying)
+        state.update_hosts(held[0], retrying=scaler.assessed.retrying)
         lone = self._context.options.lone_app_takes_any_host and len(self._apps) == 1
         self._frontends.set_route(state.key, route_of(scaler, [*held, "*"] if lone else held))
         entry.reporter.update(held, refused)
@@ -365,7 +380,8 @@ class Controller(Collector):
         entry.alarm.set(self._next_review_s(entry))
 
     def _next_review_s(self, entry: _AppEntry) -> float:
-        # From the start of the pass: whatever has come due since, the pass may not have seen.
+        """When the app next needs a pass even if no event marks it. Infinity is never."""
+        # Waits count from the start of the pass, which may have missed what came due during it.
         state, (now_s, wall_s) = entry.state, self._pass_began_s
         lead_s = state.timer_lead_s
         waits_s = [
@@ -379,6 +395,6 @@ class Controller(Collector):
             (now_s + min(wait_s, LONGEST_WAIT_S) for wait_s in waits_s if 0 < wait_s < math.inf),
             default=math.inf,
         )
-        if state.instances or entry.scaler.claim or entry.reporter.is_provisional:
+        if state.instances or entry.scaler.claim or entry.reporter.changes_with_time:
             return min(at_s, next_review_s(now_s))
         return at_s

@@ -1,7 +1,8 @@
 """An app's instances whose listeners were stopped through the admin API.
 
 Such an instance serves HTTP until it is resumed. If events wait meanwhile it is replaced, as in a
-rollout. The caller's drain/status and resume may reach any instance, which then asks here.
+rollout. A later drain/status or resume call may reach any of the app's instances, so that
+instance's host asks the controller, which answers from here.
 """
 
 import math
@@ -18,8 +19,9 @@ class Drains:
         self.to_replace: set[str] = set()
         self._instances = instances
         self._paused: set[str] = set()
-        self._unresumed: set[str] = set()  # a report still says "paused" just after a resume
-        self._seen_s = -math.inf
+        # The paused instances that were not sent Resume. A report lags that message.
+        self._unresumed: set[str] = set()
+        self._seen_s = -math.inf  # when an unresumed instance was last seen
 
     def update(self, now_s: float, *, events_wait: bool = False) -> None:
         paused = {name for name, instance in self._instances.items() if instance.paused}
@@ -30,6 +32,7 @@ class Drains:
             self._seen_s = now_s
 
     def status(self, now_s: float) -> DrainStatus | None:
+        """The answer to drain/status for the whole app, or None if nothing is drained."""
         self.update(now_s)
         if now_s - self._seen_s > REMEMBER_S:
             return None

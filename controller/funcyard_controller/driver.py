@@ -112,6 +112,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Instance:
+    """A pod or a group of processes, as the driver sees it."""
+
     namespace: str
     name: str
     plan: str
@@ -131,9 +133,11 @@ class Instance:
 
 @dataclass(frozen=True)
 class Caller:
+    """Who has connected to the controller, as the driver makes out from a token."""
+
     role: Literal["host", "frontend", "monitor"]
     instance: str = ""  # a host's key, or a monitor's name
-    address: str = ""  # a host's, if the driver knows it: then the host's own word is not taken
+    address: str = ""  # a host's, if the driver knows it; it overrides the one in the hello
 
 
 class Fleet(Protocol):
@@ -148,21 +152,23 @@ class Fleet(Protocol):
 
 
 class Driver(Protocol):
-    """Any call may fail; the controller tries again with back-off."""
+    """What runs instances and stores state. Any call may fail, and is then tried again."""
 
     def fingerprint(self, shape: Shape, namespace: str) -> str:
-        """Equal for instances that are interchangeable, and fit for a label.
+        """A label value that is equal for instances that are interchangeable.
 
         It covers what the driver adds, such as images, so an upgrade outdates instances.
         Raises Problem for a shape that cannot be made, such as an unknown version.
         """
 
     def cores(self, shape: Shape) -> int:
-        """What such an instance's host is told it has. Event sources' targets follow from it."""
+        """The CPU cores that such an instance's host is told it has. Targets depend on it."""
 
     async def create_instance(self, instance: Instance, shape: Shape) -> None:
-        """Harmless to repeat. Problem means that it was not made; after any other error it may
-        have been."""
+        """Make the instance. Harmless to repeat.
+
+        Problem means that it was not made. After any other error it may have been.
+        """
 
     async def adopt_instance(self, instance: Instance) -> None:
         """Record for good that a placeholder is now `instance.app`'s.
@@ -200,4 +206,4 @@ class Driver(Protocol):
     def record_event(
         self, app: FunctionApp, reason: str, message: str, *, warning: bool = False
     ) -> None:
-        """Tell the user, without waiting and without failing."""
+        """Record an event for the user. This neither waits nor raises."""

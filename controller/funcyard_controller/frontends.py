@@ -11,11 +11,14 @@ from funcyard_controller.route_feed import RouteFeed
 from funcyard_core.wire.channel import MAX_MESSAGE_BYTES, ProtocolError
 from funcyard_core.wire.control import Demand, Route
 
-# A FrontEnd that hangs up may still hold requests, and will say so when it has dialled again.
+# Demand is unknown for this long after a FrontEnd disconnects. That FrontEnd may still hold
+# requests, and will report them when it has dialled again.
 DOUBT_S = 5
 
 
 class FrontEnds:
+    """The connected FrontEnds, with the requests that they report for each app."""
+
     def __init__(self, context: Context, changed: Callable[[str], None]) -> None:
         """`changed` is told each app whose demand has changed."""
         self.requests: Counter[str] = Counter()
@@ -41,6 +44,7 @@ class FrontEnds:
         )
 
     def held_since_s(self, key: str) -> float:
+        """When the app's oldest held request arrived, or infinity."""
         times_s = (held.get(key, math.inf) for held in self._held_since_s.values())
         return min(times_s, default=math.inf)
 
@@ -79,6 +83,7 @@ class FrontEnds:
             self._unsent.clear()
 
     def _count(self, connection: Connection, report: dict[str, int]) -> None:
+        """Replace one FrontEnd's counts in the totals."""
         before, self._reports[connection] = self._reports[connection] or {}, report
         for key in before | report:
             if change := report.get(key, 0) - before.get(key, 0):

@@ -7,13 +7,17 @@ from funcyard_controller.driver import FunctionApp
 
 
 class Hostnames:
-    """An app's own name is always its own. Any other stays with its holder or, if it has none,
-    goes to the oldest app that asks."""
+    """The host names that apps ask for, and the app that holds each.
+
+    An app always holds its own name, <app>.<namespace>.<domain>. Any other name stays with its
+    holder or, if it has none, goes to the oldest app that asks.
+    """
 
     def __init__(self, domain: str, changed: Callable[[str], None]) -> None:
         self._domain = domain.lower().strip(".")
         self._changed = changed
         self._asked: dict[str, list[str]] = {}  # by app, with its own name first
+        # By name, then app: a rank, of which the lowest wins. See `set_app`.
         self._claims: defaultdict[str, dict[str, tuple[bool, bool, float]]] = defaultdict(dict)
         self._holders: dict[str, str] = {}
 
@@ -33,7 +37,8 @@ class Hostnames:
             self._asked[key] = asked
             for name in set(asked) - set(before):
                 if self._may_ask(app.namespace, name):
-                    # What the status says was held counts only until someone holds it here.
+                    # A new controller prefers the app whose status lists the name. The rank is:
+                    # own name first, then that earlier holder, then the oldest app.
                     held = not before and name in app.status.hostnames
                     self._claims[name][key] = (name != asked[0], not held, app.created_s)
                     self._contest(name, key)
@@ -50,9 +55,10 @@ class Hostnames:
         return self._holders.get(name)
 
     def _contest(self, name: str, key: str) -> None:
+        """Decide the name's holder anew if this app held it, or it is this app's own name."""
         claims = self._claims.get(name, {})
         is_own_name = key in claims and not claims[key][0]
-        # Only then is the name open again. Telling every claimant of every claim would take N².
+        # Claimants are marked only then, since marking all of them at every claim would take N².
         holder = self._holders.get(name)
         if holder is not None and (is_own_name or holder == key):
             del self._holders[name]
@@ -60,6 +66,6 @@ class Hostnames:
                 self._changed(claimant)
 
     def _may_ask(self, namespace: str, name: str) -> bool:
-        """Names under <namespace>.<domain> are that namespace's, for apps yet to come too."""
+        """Names under <namespace>.<domain> are kept for that namespace's present and later apps."""
         stem = name.removesuffix(f".{self._domain}")
         return stem == name or "." not in stem or stem.rpartition(".")[2] == namespace

@@ -1,4 +1,4 @@
-"""What an app's scaling has lately been, and why."""
+"""An app's recent scaling decisions and counts, for its events and for the snapshot."""
 
 import logging
 from collections import deque
@@ -14,7 +14,7 @@ log = logging.getLogger("funcyard.scaling")
 class Journal:
     def __init__(self, key: str) -> None:
         self.decisions: deque[Decision] = deque(maxlen=MAX_DECISIONS)
-        self.unannounced: deque[Decision] = deque(maxlen=5)  # as events
+        self.unannounced: deque[Decision] = deque(maxlen=5)  # not yet recorded as events
         self.history: deque[Sample] = deque()
         self._key = key
         self._last = (0, 0, 0, 0)
@@ -32,7 +32,8 @@ class Journal:
         if values == self._last:
             return
         self._last = values
-        # The second's sample keeps its peak, and what holds from then on goes in the next.
+        # There is one sample a second, with that second's peaks. If the present values are lower,
+        # they go in a sample for the next second, which a later call may replace.
         if history and history[-1].time_s > time_s:
             history.pop()
         peak = values

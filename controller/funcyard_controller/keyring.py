@@ -1,4 +1,4 @@
-"""One app's keys: generated where there are none, never in place of imported ones."""
+"""One app's keys. Missing keys are generated, and keys that were imported are left alone."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ _NAME = re.compile(rf"host\.master|(host\.function|host\.systemKey|functions\.{_
 
 class Keyring:
     def __init__(self, context: Context, app: FunctionApp, changed: Callable[[], None]) -> None:
-        # Replaced on a change and never edited, so identity tells whether a host has the latest.
+        # A change makes a new dict, so Host can tell with `is` whether it has sent the latest.
         self.keys = dict(app.keys)
         self.problem: Problem | None = None
         self._context = context
@@ -32,6 +32,7 @@ class Keyring:
 
     @property
     def usable(self) -> bool:
+        """Whether there is a master key, without which no host is given the app."""
         return names.MASTER in self.keys
 
     @property
@@ -39,7 +40,8 @@ class Keyring:
         return not self._missing
 
     def set_app(self, app: FunctionApp) -> None:
-        # The driver's view lags our own writes, so only a change in it is news.
+        # The driver's copy may be older than the controller's last write, so it is taken only when
+        # it has changed.
         if app.keys != self._app.keys:
             self._set(app.keys)
         self._app = app
@@ -52,6 +54,7 @@ class Keyring:
         self._missing = self._find_missing()
 
     def sync(self) -> None:
+        """Start generating the missing keys, if any."""
         if self._missing and (self._task is None or self._task.done()):
             self._task = self._context.spawn(self._generate())
 
@@ -60,6 +63,7 @@ class Keyring:
             self._task.cancel()
 
     async def change(self, name: str, value: str | None) -> None:
+        """Set a key or, with None, delete it, for the admin API. Raises Problem."""
         if not _NAME.fullmatch(name):
             raise Problem(
                 Reason.BAD_KEY, "A key's name may have only letters, digits, '-' and '_'."

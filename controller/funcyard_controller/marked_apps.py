@@ -49,7 +49,10 @@ class MarkedApps:
             self._schedule_pass()
 
     def take(self) -> Iterator[str]:
-        """Begin a pass. Each app is charged for what is done before the next is asked for."""
+        """Begin a pass, and yield the apps that fit in it.
+
+        The CPU time that the caller uses before it asks for the next app is charged to this one.
+        """
         marked, self._marked, self._publishing_cpu_s = self._marked, {}, 0
         cheap = [key for key, cost in marked.items() if cost.cpu_s < CHEAP_CPU_S]
         costly = [key for key, cost in marked.items() if cost.cpu_s >= CHEAP_CPU_S]
@@ -63,7 +66,7 @@ class MarkedApps:
                 last_s, cost.cpu_s = cost.cpu_s, 0
                 with self._charging(cost):
                     yield key
-                # Its last pass stands in for the part of this one that is still to come.
+                # Publishing the app is still to come, so its last pass's cost is the estimate.
                 spent_s += max(cost.cpu_s, last_s)
 
     def publish(self, key: str, publish: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ class Options:
     implicit_plan: FunctionPlanSpec = field(
         default_factory=lambda: FunctionPlanSpec(minimum_instances=0)
     )
-    # False where every instance ends with the controller, so that nothing is left to wait for.
+    # False where every instance ends with the controller, so a new one has no hosts to wait for.
     instances_outlive_controller: bool = True
     # For a host to connect: it covers scheduling and image pulls.
     start_timeout_s: float = 600

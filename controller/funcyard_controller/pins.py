@@ -30,26 +30,26 @@ def check_package(instance: TrackedInstance, release: Release) -> None:
         found = instance.report.package_digest if instance.report else None
     if not found or found == instance.package_seen:
         return
-    # An older instance says nothing about what a new one would get. And one that names its image
-    # by digest has yet to pull it.
-    is_news = not instance.life.inherited and instance.package_seen is None
+    # Only a new instance's first download shows what is at the package's address now.
+    is_fresh = not instance.life.inherited and instance.package_seen is None
+    # An instance that names its image by digest has not pulled it until its host reports.
     if not (_is_image_digest(pin) and found == pin and instance.report is None):
         instance.note_package(found)
         if not pin:
             release.revision = release.revision.model_copy(update={"pin": found})
         elif found == pin:
-            release.stale &= not is_news
+            release.stale &= not is_fresh
         elif _is_image_digest(pin):
             instance.leave()  # it was made before the pin; its successor pulls the right image
         else:
-            release.stale |= is_news
+            release.stale |= is_fresh
             instance.fail(package_changed(release), drain=instance.ready or instance.unheard)
 
 
 def must_wait_for_pin(
     instance: TrackedInstance, release: Release, others: Iterable[TrackedInstance]
 ) -> bool:
-    """Whether it could run another version than the revision's if it were given the app now."""
+    """Whether the instance, if given the app now, could run another version than the pinned one."""
     if not release.may_change:
         return False
     if release.revision.spec.package.image:

@@ -1,4 +1,4 @@
-"""One plan. Only here do instances come to be, so only here is maximumBurst kept."""
+"""One plan. Instances are created only here, so only this module enforces maximumBurst."""
 
 import heapq
 import math
@@ -22,6 +22,8 @@ WAKE_S = 3
 
 
 class PlanState:
+    """A plan's instances, and the apps that share them."""
+
     def __init__(
         self,
         context: Context,
@@ -34,21 +36,22 @@ class PlanState:
         self.instances: dict[str, TrackedInstance] = {}
         self.apps: dict[str, AppScaler] = {}
         self.backoff = Backoff()  # of its placeholders
-        self.reserved = 0
-        self.short = False  # of placeholders
+        self.reserved = 0  # its apps' always-ready instances and replicas
+        self.placeholders_differ = False  # from those that it should have
         self._context = context
         self._track = track
-        # A sleeping app is in neither of these, so it costs a pass nothing.
+        # A sleeping app has no claim and waits for no room, so it costs a pass nothing.
         self._claims: dict[str, Claim] = {}
-        self._waiting: set[str] = set()
-        self._shared: tuple[int, dict[str, int]] | None = None
+        self._waiting: set[str] = set()  # apps with instances to start
+        self._shared: tuple[int, dict[str, int]] | None = None  # the last capacity and grants
         # By app: its reservation, its shape's fingerprint, and the SDKs that it uses.
         self._entries: dict[str, tuple[int, str, list[str]]] = {}
         self._sdks: Counter[str] = Counter()  # how many apps use each
-        self._pools: dict[str, tuple[Shape, Likelihood]] = {}
+        self._pools: dict[str, tuple[Shape, Likelihood]] = {}  # by fingerprint
 
     @property
     def spec(self) -> FunctionPlanSpec | None:
+        """None if the plan does not exist. A namespace's default plan exists while apps use it."""
         if self.plan is not None:
             return self.plan.spec
         implicit = self.name == DEFAULT_PLAN and self.apps
@@ -58,8 +61,8 @@ class PlanState:
     def placeholders(self) -> list[TrackedInstance]:
         return [m for m in self.instances.values() if m.record.app is None and not m.leaving]
 
-    def enter(self, app: AppScaler) -> None:
-        """Take note of what an app now asks."""
+    def set_claim(self, app: AppScaler) -> None:
+        """Record an app's new claim, its reservation, and the shape of placeholder it can use."""
         key, main = app.state.key, app.state.revisions.main
         if self._claims.get(key) != app.claim:
             self._shared = None
@@ -73,19 +76,19 @@ class PlanState:
         if self._entries.get(key) != entry:
             if shape is not None:
                 self._pools.setdefault(fingerprint, (shape, Likelihood()))[1].apps += 1
-            self._strike(key)
+            self._forget_entry(key)
             self._entries[key] = entry
             self.reserved += entry[0]
             self._sdks.update(sdks)
 
-    def withdraw(self, key: str) -> None:
+    def remove_app(self, key: str) -> None:
         del self.apps[key]
         self._claims.pop(key, None)
         self._waiting.discard(key)
         self._shared = None
-        self._strike(key)
+        self._forget_entry(key)
 
-    def _strike(self, key: str) -> None:
+    def _forget_entry(self, key: str) -> None:
         reserved, fingerprint, sdks = self._entries.pop(key, (0, "", []))
         self._sdks -= Counter(sdks)
         self.reserved -= reserved
@@ -96,7 +99,7 @@ class PlanState:
                 del self._pools[fingerprint]
 
     def reconcile(self, assessed: Iterable[AppScaler]) -> list[AppScaler]:
-        """Returns the apps that have acted."""
+        """Share the plan out, and stop and start instances. Returns the apps that have acted."""
         acting = dict.fromkeys(assessed)
         granted, settled = self._share(), True
         for app in acting:
@@ -105,7 +108,8 @@ class PlanState:
             if (app := self.apps[key]).granted != number:
                 app.granted = number
                 if app not in acting:
-                    # It acts on what it assessed, so let it look again first.
+                    # This app's last assessment may be out of date, so mark it for the next pass,
+                    # and let it start nothing before then.
                     app.state.changed()
                     self._waiting.discard(key)
                     settled = False
@@ -119,6 +123,7 @@ class PlanState:
         return list(acting)
 
     def _share(self) -> dict[str, int]:
+        """Grants, by app. Slow drains and apps that have left the plan reduce the room."""
         spec = self.spec
         capacity = spec.maximum_burst if spec else 0
         starved = any(c.turn is not None and not c.have for c in self._claims.values())
@@ -134,6 +139,7 @@ class PlanState:
         return self._shared[1]
 
     def _start_instances(self) -> list[AppScaler]:
+        """Start one instance at a time, for the app that has fewest. Returns the apps served."""
         started: dict[AppScaler, list[Release]] = {}
 
         def place(key: str) -> tuple[int, float, str]:
@@ -154,6 +160,7 @@ class PlanState:
         return list(started)
 
     def _start(self, scaler: AppScaler, release: Release) -> bool:
+        """Adopt a placeholder or else create an instance. False if there is no room yet."""
         assert release.shape is not None
         app = scaler.state.app
         suitable = [
@@ -197,6 +204,7 @@ class PlanState:
         self._track(record, shape)
 
     def _keep_placeholders(self) -> None:
+        """Start and stop placeholders, so that the plan has minimumInstances in all."""
         now_s, placeholders = self._context.now(), self.placeholders
         for instance in placeholders:
             instance.preload(sorted(sdk for sdk, _ in self._sdks.most_common(MAX_SDKS)))
@@ -212,8 +220,8 @@ class PlanState:
         pools = (self._pools or self._default_pool()) if total > 0 else {}
         weights = {fingerprint: pool[1].weight(now_s) for fingerprint, pool in pools.items()}
         wanted = Counter(apportion(total, weights, have))
-        self.short = have != +wanted
-        if not self.short:
+        self.placeholders_differ = have != +wanted
+        if not self.placeholders_differ:
             if all(instance.phase == "placeholder" for instance in placeholders) and (
                 pools or total <= 0
             ):
@@ -237,7 +245,7 @@ class PlanState:
                 self._create(pools[fingerprint][0], fingerprint)
 
     def _default_pool(self) -> dict[str, tuple[Shape, Likelihood]]:
-        """Until there is an app to go by, the commonest shape."""
+        """The shape for placeholders while the plan has no app to go by: the commonest one."""
         assert self.spec is not None
         shape = Shape("python", None, 1, False, None, PodOptions(), instance_spec(self.spec))
         try:
@@ -248,7 +256,8 @@ class PlanState:
 
 
 def _is_free(instance: TrackedInstance) -> bool:
-    # One that an earlier controller made may have an app that was never recorded.
+    # An earlier controller may have given a placeholder an app and not recorded that. Only the
+    # host's report can tell.
     if instance.report is None:
         return not instance.life.inherited and instance.problem is None
     return instance.host is not None and not instance.report.revision

@@ -2,8 +2,8 @@
 
 An instance serves the functions that did load. The others stay in the stored revision, with their
 triggers, and their events and ticks wait. A process never loads a function twice, so each new try
-is a new instance: its Assign says which functions it is for, and it fails before it
-takes any work unless one of them loads. If one does, it replaces the instances that lack it.
+is a new instance. Its Assign names the broken functions, and it fails before it takes any work
+unless one of them loads. If one does, the instances that lack that function are replaced.
 """
 
 import math
@@ -14,12 +14,14 @@ from funcyard_controller.instance import TrackedInstance
 from funcyard_controller.revisions import Release
 from funcyard_core.wire.control import clip_errors
 
-EAGER_RETRIES = 30
+EAGER_RETRIES = 30  # so many tries are at most 30 s apart, and later ones five minutes
 
 
 class Recovery:
+    """Which of an app's functions are broken, and when to try them again."""
+
     def __init__(self) -> None:
-        # As on the ready instances or, while there are none, as on the last that were.
+        # These two describe the ready instances. While there are none, they keep their last values.
         self.errors: dict[str, str] = {}  # by function that some instance lacks
         self.unserved: set[str] = set()  # functions that every instance lacks
         self.retry_s = math.inf
@@ -29,7 +31,7 @@ class Recovery:
         self._oldest_lacking: TrackedInstance | None = None
 
     def start(self, release: Release, errors: Mapping[str, str], now_s: float) -> None:
-        """`release` serves from now on, and `errors` is what is known of it."""
+        """Begin again with a new serving release, and the load errors known for it."""
         self._release, self._failures, self.retry_s = release, 0, math.inf
         self.errors = {name: error for name, error in errors.items() if name in release.loadable}
         self.unserved = set(self.errors)
@@ -55,7 +57,7 @@ class Recovery:
             self.note_failure(now_s)
 
     def note_failure(self, now_s: float) -> None:
-        """An instance has come up without some of the functions, or not at all."""
+        """Put off the next try, since an instance has again failed to load some functions."""
         # Ten instances that fail together are one failure.
         if self._release is None or not self.errors or now_s < self.retry_s < math.inf:
             return
@@ -71,7 +73,7 @@ class Recovery:
         return now_s >= self.retry_s
 
     def is_retried(self, instance: TrackedInstance, now_s: float) -> bool:
-        """Whether a successor should be tried for this instance. It is one at a time."""
+        """Whether to try a successor for this instance. They are tried one at a time."""
         return instance is self._oldest_lacking and self.is_due(now_s)
 
     def is_superseded(self, instance: TrackedInstance) -> bool:

@@ -1,4 +1,4 @@
-"""Bounds on what a host says. Function code runs beside it, and may have taken it over."""
+"""Limits on what a host reports. Function code runs beside a host, and may have taken it over."""
 
 import itertools
 import math

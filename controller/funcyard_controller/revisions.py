@@ -1,4 +1,4 @@
-"""An app's revisions: the one that serves, the one that is to, and the one before."""
+"""An app's revisions: the serving one, a candidate to replace it, and the previous one."""
 
 import contextlib
 import secrets
@@ -17,7 +17,7 @@ from funcyard_core.resources import FunctionAppSpec, FunctionPlanSpec, FunctionS
 from funcyard_core.wire.control import MAX_BODY_BYTES, AppInfo, Assign, FunctionInfo, Package, clip
 
 MAX_WORKERS = 10
-_REDACTED_CHARS = 32 << 10  # of settings: about 30 ms of the leader's time
+_REDACTED_CHARS = 32 << 10  # the most text of settings that is searched for secrets: 30 ms of CPU
 _ABSENT = "The app registered it when this revision first loaded, but not now. See the app's logs."
 HTTP, TIMER, WARMUP = "httptrigger", "timertrigger", "warmuptrigger"
 
@@ -27,7 +27,7 @@ def trigger_type(function: FunctionInfo) -> str:
 
 
 def instance_spec(plan: FunctionPlanSpec) -> FunctionPlanSpec:
-    """The part of a plan that shapes an instance: a change to its counts replaces none."""
+    """The part of a plan that shapes an instance, so that changing its counts replaces none."""
     return FunctionPlanSpec(tier=plan.tier, sku=plan.sku, resources=plan.resources)
 
 
@@ -82,11 +82,12 @@ class Release:
 
     def _describe(self, info: AppInfo) -> None:
         self.info = info
-        # Hosts redact what they say, but an older one, or what it left stored, may not have.
-        # A Redactor takes memory from its first use, so only faults go through it.
+        # Hosts redact their reports, but an older host did not, and its text may still be stored.
+        # A Redactor takes memory once it is used, so only errors go through it.
         self.redact = redact = Redactor(self.revision.settings, budget_chars=_REDACTED_CHARS)
         redact.add_document([info.extensions, *(f.trigger for f in info.functions)])
         self.runnable = [f for f in info.functions if not f.disabled and not f.error]
+        # The runnable functions, and those whose error may pass
         self.loadable = {
             f.name: f for f in info.functions if not f.disabled and (f.may_recover or not f.error)
         }
@@ -123,6 +124,7 @@ class Release:
         return clip(f"/{written}", 500)
 
     def fit(self, context: Context, namespace: str, plan: FunctionPlanSpec) -> None:
+        """Work out the shape of this revision's instances on the plan."""
         spec = self.revision.spec
         shape = Shape(
             stack=spec.runtime.stack,
@@ -174,7 +176,7 @@ class Release:
 
 
 def _open_stored(app: FunctionApp) -> list[Release]:
-    """Whoever may edit the namespace's Secrets chooses these, so they are checked like reports."""
+    """The stored revisions, checked like reports, since whoever can edit Secrets can write them."""
     try:
         infos = (msgspec.convert(each.info or {}, AppInfo) for each in app.revisions[:2])
         return [] if any(map(excess, infos)) else list(map(Release, app.revisions[:2]))
@@ -183,6 +185,8 @@ def _open_stored(app: FunctionApp) -> list[Release]:
 
 
 class Revisions:
+    """An app's revisions. The candidate serves once an instance has loaded it."""
+
     def __init__(self, app: FunctionApp) -> None:
         stored = _open_stored(app)
         self.serving = stored[0] if stored else None
@@ -208,12 +212,13 @@ class Revisions:
         return next((release for release in known if release and release.id == revision), None)
 
     def redact(self, text: str) -> str:
-        """For all text about the app that reaches a condition, an event or the snapshot."""
+        """Hide the app's secrets in text that is bound for a condition, event or snapshot."""
         for release in filter(None, (self.serving, self.candidate, self.previous)):
             text = release.redact(text)
         return text
 
     def set_app(self, app: FunctionApp) -> None:
+        """Choose the candidate for this spec: none, a known revision, or a new one."""
         self.problem = app.problem
         if app.problem is not None:
             self.candidate = None
@@ -227,12 +232,12 @@ class Revisions:
             if (known.spec, known.settings, known.edition, known.local_worker) != wanted:
                 continue
             if release is self.previous and replaced:
-                break  # it has an older version of the same package
+                break  # the previous revision has an even older version of the same package
             if not release.stale:
                 self.candidate = None if release is self.serving else release
                 return
             replaced = True
-        # The id is on every pod's label, so it is not a digest of settings that hold passwords.
+        # The id is random. It is on every pod's label, where a digest could give away a password.
         revision = Revision(
             id=secrets.token_hex(5),
             spec=spec,

@@ -10,7 +10,8 @@ from funcyard_controller.control_server import Connection
 from funcyard_core.wire.channel import MAX_MESSAGE_BYTES
 from funcyard_core.wire.control import Route, Routes
 
-# Only a complete message makes an older FrontEnd drop deleted apps, so one is sent while it fits.
+# An older FrontEnd drops deleted apps only when it gets all routes in one message. So the first
+# listing is one message if it is under this size, and is otherwise sent in parts.
 WHOLE_BYTES = MAX_MESSAGE_BYTES - (2 << 20)
 PART_BYTES = 1 << 20
 PAUSE_S = 0.005
@@ -34,7 +35,7 @@ class RouteFeed:
             connection.tell(Routes(routes=list(routes.values()), complete=True))
 
     def send(self, keys: Iterable[str]) -> None:
-        """These apps' routes have changed or gone."""
+        """Send the routes of these apps, which have changed or gone."""
         self._waiting.update(dict.fromkeys(keys))
         self._send_part()
 
@@ -53,7 +54,7 @@ class RouteFeed:
         self._alarm.set(self._context.now() + PAUSE_S if self._waiting else math.inf)
 
     def _next_keys(self, limit_bytes: int) -> list[str]:
-        """As many as reach the limit. One route is at most about 1 MB."""
+        """The waiting apps whose routes just reach the limit. A route is at most about 1 MB."""
         keys = []
         for key in self._waiting:
             keys.append(key)

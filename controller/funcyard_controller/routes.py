@@ -3,7 +3,7 @@
 from funcyard_controller.app_scaler import AppScaler
 from funcyard_core.wire.control import MAX_BODY_BYTES, Endpoint, Route
 
-# Anyone may see this, so the cause stays in the app's status.
+# Any client may see this text, so the cause is only in the app's status.
 UNAVAILABLE = "The function app cannot start. Its owner can see why with `funcyard status`."
 STOPPED = "The function app is stopped."
 
@@ -28,12 +28,13 @@ def route_of(app: AppScaler, hostnames: list[str]) -> Route:
 
 
 def _why_unavailable(app: AppScaler) -> str:
+    """The text with which FrontEnds refuse requests at once, or "" to have them held."""
     state, revisions = app.state, app.state.revisions
     if app.stopped:
         return STOPPED
-    # As after an edit to a local run's folder, from which the serving revision still runs.
+    # Instances whose restarted workers cannot load the app, as after a bad edit to a local folder
     stuck = {instance for instance in state.live if instance.report and instance.report.cannot_load}
-    # A new controller has yet to hear from instances that serve.
+    # An instance that a new controller has not heard from yet may well be serving.
     if any(
         (instance.ready and instance not in stuck) or instance.unheard for instance in state.live
     ):

@@ -53,7 +53,7 @@ class InstanceView(View):
 
 
 class Sample(View):
-    """Holds until the next one. There is one for each change, with a second's peaks merged."""
+    """An app's counts from this time until the next sample. A second's changes give their peak."""
 
     time_s: float
     instances: int

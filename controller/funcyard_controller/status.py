@@ -16,9 +16,10 @@ from funcyard_core.reasons import Reason
 from funcyard_core.resources import APP_LABEL, FunctionAppStatus, FunctionPlanStatus
 from funcyard_core.service import timestamp
 
-DELAY_S = 0.3  # a wake from a placeholder is over by then
-SPACING_S = 0.05
-# Demand comes and goes, and the status must not follow it.
+DELAY_S = 0.3  # before a write that is not urgent: a wake from a placeholder is over by then
+SPACING_S = 0.05  # between two writes
+# So that ScalingLimited does not flap with demand, it turns True only when a limit has held for a
+# while, and stays True for a while after.
 LIMITED_AFTER_S = 0.9
 LIMITED_FOR_S = 10
 
@@ -70,6 +71,7 @@ def _stamp(
     generation: int,
     wall_s: float,
 ) -> list[resources.Condition]:
+    """Conditions as they are stored. One keeps its time for as long as its status is the same."""
     since = {(old.type, old.status): old.last_transition_time for old in before}
     return [
         resources.Condition(
@@ -82,6 +84,8 @@ def _stamp(
 
 
 class AppReporter:
+    """Keeps one app's stored status and revisions up to date, and records its events."""
+
     def __init__(self, context: Context, app: AppScaler, hostname: str) -> None:
         options, state = context.options, app.state
         port = options.url_port
@@ -92,30 +96,31 @@ class AppReporter:
         self._context = context
         self._app = app
         self._hostnames: tuple[list[str], list[str]] = ([], [])
-        self._generation = 0  # that `conditions` describe
+        self._generation = 0  # of the spec that `conditions` describe
         self._saved = state.app.status
         self._in_doubt = False  # a write failed, and may yet have happened
         self._saved_revisions = list(state.app.revisions)
         self._unstored: Problem | None = None
-        self._facts: object = None
+        self._last_seen: object = None
         self._limit: Condition | None = None
         self._limited_since_s, self._limited_s = math.inf, -math.inf
 
     @property
-    def is_provisional(self) -> bool:
-        """Whether time alone will change what it says."""
+    def changes_with_time(self) -> bool:
+        """Whether the conditions will change with no further event."""
         return self._limit is not None
 
     def update(self, held: list[str], refused: list[str]) -> None:
+        """Ask for a write if anything in the status has changed. The lists are of host names."""
         app, state = self._app, self._app.state
         self._hostnames, self._generation = (held, refused), state.app.generation
         was_ready = self.conditions[0].status if self.conditions else None
-        self._find()
+        self._update_conditions()
         live, timers = state.live, state.timers.statuses
         claims = state.timers.has_unstored_claim
         if not (self._context.settled or claims) and any(m.unheard for m in live):
-            return
-        facts = (
+            return  # a new controller would write counts that it is about to correct
+        seen = (
             state.app.generation,
             self.conditions,
             held,
@@ -125,12 +130,12 @@ class AppReporter:
             sum(instance.ready for instance in live),
             state.revisions.to_store,
         )
-        if facts != self._facts or app.journal.unannounced:
-            self._facts = facts
+        if seen != self._last_seen or app.journal.unannounced:
+            self._last_seen = seen
             concluded = self.conditions[0].status not in (was_ready, "Unknown")
             self.writer.request(urgent=claims or concluded)
 
-    def _find(self) -> None:
+    def _update_conditions(self) -> None:
         app, now_s = self._app, self._context.now()
         limited = conditions.scaling_limited(app)
         self._limited_since_s = min(self._limited_since_s, now_s) if limited else math.inf
@@ -156,7 +161,7 @@ class AppReporter:
             await self._write_revisions()
         except Problem as problem:
             self._unstored = problem
-            self._find()
+            self._update_conditions()
             await self._write_status()
             raise
         await self._write_status()
@@ -205,6 +210,7 @@ class AppReporter:
         )
 
     def _announce(self, before: FunctionAppStatus, status: FunctionAppStatus) -> None:
+        """Record an event for each scaling decision, new revision and new fault."""
         record, app = self._context.driver.record_event, self._app.state.app
         decisions = self._app.journal.unannounced
         while decisions:
@@ -230,6 +236,8 @@ class AppReporter:
 
 
 class PlanReporter:
+    """Keeps one plan's stored status up to date."""
+
     def __init__(self, context: Context, state: PlanState) -> None:
         self.writer = Writer(context, state.key, self._write)
         self._context = context
@@ -237,19 +245,19 @@ class PlanReporter:
         self._uid: str | None = None
         self._saved: FunctionPlanStatus | None = None
         self._conditions: list[resources.Condition] = []
-        self._facts: object = None
+        self._last_seen: object = None
 
     def update(self) -> None:
         state, plan = self._state, self._state.plan
         if plan is None:
-            self._uid = self._facts = None
+            self._uid = self._last_seen = None
             return
         if plan.uid != self._uid:
             self._uid, self._saved, self._conditions = plan.uid, plan.status, plan.status.conditions
         counts = len(state.instances), len(state.placeholders), len(state.apps)
-        facts = plan.uid, plan.generation, conditions.of_plan(state), counts
-        if facts != self._facts:
-            self._facts = facts
+        seen = plan.uid, plan.generation, conditions.of_plan(state), counts
+        if seen != self._last_seen:
+            self._last_seen = seen
             self.writer.request()
 
     async def _write(self) -> None:

@@ -1,10 +1,12 @@
 """One timer: each tick runs once, on one instance, and never beside the run before it.
 
-A tick is first claimed in the app's status, with the instance that is to run it, and only then
-sent. So a later controller never fires it anew, and knows whom to ask: the host's report says
-whether it took the tick and whether it still runs. A host that drains waits until the end of its
-ticks is stored. So one that goes while a claim is open has died, and the tick may not have
-finished. As on Azure, it then runs again as past due if the timer is monitored.
+1. When a tick is due, `place` claims it: the app's status names the tick and an instance.
+2. Once that status is stored, `follow` sends the tick to the instance's host. So a later controller
+   never fires the tick anew, and knows which host to ask about it.
+3. The host's reports say whether it took the tick and whether that still runs. When it has ended,
+   the claim is closed. A draining host does not exit until the closed claim is stored.
+4. So a host that goes while its claim is open has died, and the tick may not have finished. As on
+   Azure, the tick then runs again as past due, if the timer is monitored.
 """
 
 import math
@@ -37,17 +39,20 @@ class Timer:
         self.function = function
         self.due_s = math.inf
         self.status: TimerStatus | None = None
-        self.startup_owed = False
+        self.startup_owed = False  # runOnStartup has yet to run
         self.unplaced = False  # the claim is open, but its instance will not run the tick
         self._schedule: Schedule | None = None
         self._use_monitor = True
-        self._last_s = self._since_s = self._closed_s = 0.0
+        self._last_s = 0.0  # the last tick that was claimed
+        self._since_s = 0.0  # when this controller first knew the schedule
+        self._closed_s = 0.0  # when the last claim was closed
         self._has_run = False
-        # The open claim, if status names an instance.
+        # The rest describe the open claim. There is one while `status` names an instance.
         self._previous_s: float | None = None  # the tick before it
         self._payload: dict[str, Any] | None = None  # None if an earlier controller made it
         self._sent_to: Host | None = None
-        self._restarts = self._losses = 0
+        self._restarts = 0  # of its instance's host, when the claim was made
+        self._losses = 0  # hosts that died while they had this tick
         if stored is not None:
             try:
                 self._previous_s = _time_s(stored.previous) if stored.previous else None
@@ -82,7 +87,7 @@ class Timer:
         self._record(round(wall_s, 3) if missed_more else self._last_s, instance, schedule.digest)
 
     def follow(self, instance: TrackedInstance | None, saved: bool, wall_s: float) -> None:
-        """Move the open claim on. `instance` is the instance that it names."""
+        """Send or close the open claim, which names `instance`. `saved`: it is in the status."""
         never_sent = self._payload is not None and self._sent_to is None
         taken = instance and instance.report and instance.report.ticks.get(self.function)
         taken = taken if taken and taken.scheduled_s > self._last_s - 0.001 else None
@@ -101,17 +106,19 @@ class Timer:
         elif not taken and self.function in instance.report.reload_errors:
             self.unplaced = True  # its host ignores the tick
         elif not taken and self._sent_to is not instance.host:
-            # Its report is from this connection, so a tick sent on an earlier one never came.
+            # The report is from the host's present connection, and lacks the tick. So if the tick
+            # was sent on an earlier connection, it never arrived.
             self._deliver(instance, instance.host, saved, wall_s)
 
     def schedule_status(self) -> dict[str, str] | None:
-        """As it stands between ticks, for a run that the admin API starts."""
+        """The ScheduleStatus as it stands between ticks, for a run that the admin API starts."""
         if (schedule := self._schedule) is None:
             return None
         last_s = self._last_s if self._has_run and not self.claimed else self._previous_s
         return self._schedule_status(schedule, last_s, schedule.next_after(self._last_s))
 
     def _plan(self, wall_s: float) -> None:
+        """Work out when the next tick is due."""
         if self._schedule is None or self.claimed:
             return
         if self.status is None or self.status.schedule != self._schedule.digest:
@@ -160,7 +167,7 @@ class Timer:
             host.tell(Tick(function=self.function, scheduled_s=self._last_s, payload=payload))
 
     def _lose(self, wall_s: float) -> None:
-        """The tick's host has died."""
+        """The tick's host has died: run the tick again elsewhere, or give it up."""
         self._losses += 1
         monitored = self._schedule and self._make_past_due(self._schedule)["ScheduleStatus"]
         if monitored and self._losses < MAX_ATTEMPTS:

@@ -17,10 +17,11 @@ class Timers:
     def __init__(self, stored: Sequence[TimerStatus]) -> None:
         self.timers = {status.function: Timer(status.function, status) for status in stored}
         self.errors: dict[str, str] = {}
-        self._surely_stored: set[TimerStatus] = set()  # claims only, in both
+        # The claims in the stored status. The two differ while a write's outcome is unknown.
+        self._surely_stored: set[TimerStatus] = set()
         self._maybe_stored: set[TimerStatus] = set()
         self._functions: dict[str, FunctionInfo] = {}
-        self._configured = False  # until then, what is stored is kept
+        self._configured = False  # until its functions are known, no stored timer is dropped
         self.stored(stored)
 
     @property
@@ -32,7 +33,7 @@ class Timers:
         return not _claims(self.statuses) <= self._surely_stored
 
     def storing(self, statuses: Sequence[TimerStatus]) -> None:
-        """A write begins. Should it fail, it may have happened all the same."""
+        """Note that a write of these has begun. Even one that fails may have happened."""
         claims = _claims(statuses)
         self._surely_stored &= claims
         self._maybe_stored |= claims
@@ -75,7 +76,10 @@ class Timers:
         ready: Sequence[TrackedInstance],
         wall_s: float,
     ) -> None:
-        """`ready` could take a tick. The oldest is first, since scale-in keeps it longest."""
+        """Follow open claims, and give due ticks to the first of `ready` that can run them.
+
+        `ready` has the oldest instance first, since a scale-in keeps that one longest.
+        """
         if not self._configured:
             return
         due = []
@@ -95,7 +99,7 @@ class Timers:
                 timer.place(instance, wall_s)
 
     def duty(self, by_s: float, unserved: Collection[str]) -> str:
-        """Why the app needs an instance, if it does by then. None could run the `unserved`."""
+        """Why the app needs an instance by then, or "". Timers in `unserved` cannot load."""
         for name, timer in self.timers.items():
             if timer.needs_instance(by_s) and name not in unserved:
                 return f"the timer {name} is due"

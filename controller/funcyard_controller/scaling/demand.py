@@ -1,18 +1,20 @@
-"""How many instances an app's work calls for. Out in one step; in by halves, after a wait."""
+"""How many instances an app's work calls for. It scales out in one step, and in by halves."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-HOLD_S = 60  # a peak is provided for this long after it ends
+HOLD_S = 60  # a peak's instances are kept this long after it ends
 STEP_S = 15  # between two steps of a scale-in
 NEED_S = 10  # a peak outranks other apps' spare instances this long after it ends
 FLOW_S = 1  # requests that go on for this long are traffic, not a lone call
-FLOW_GAP_S = 10
+FLOW_GAP_S = 10  # a longer pause ends the traffic
 
 
 @dataclass(frozen=True)
 class Policy:
+    """An app's limits and settings. `floor` and `ceiling` are numbers of instances."""
+
     floor: int
     ceiling: int
     http_concurrency: int = 16
@@ -45,6 +47,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Want:
+    """How many instances an app wants, and why."""
+
     wanted: int = 0  # with spares, and instances kept in case the work returns
     needed: int = 0  # for the work of the last few seconds
     called_for: int = 0  # for the work there is now, whatever the limits
@@ -67,7 +71,8 @@ def instances_called_for(load: Load, http_concurrency: int, have: int) -> tuple[
     sources.sort(reverse=True)
     asks = [math.ceil(share) for share, _ in sources]
     more = sum(ask - have for ask in asks if ask > have)
-    # Requests to grow add up, but five queues with a message each do not need five instances.
+    # What each source wants beyond `have` adds up, but only as far as the sum of their shares:
+    # five queues with a message each do not need five instances.
     total = min(have + more, math.ceil(sum(share for share, _ in sources))) if more else asks[0]
     return total, ", ".join(words for _, words in sources[:3])
 
@@ -96,7 +101,7 @@ def next_wake_s(backlogs: Sequence[Backlog], after_s: float) -> float:
 
 
 class _Peaks:
-    """When each value was last the current one."""
+    """A changing number's history, kept as the last time at which it had each value."""
 
     def __init__(self) -> None:
         self._seen_s: dict[int, float] = {}
@@ -111,14 +116,14 @@ class _Peaks:
 
 
 class Scaler:
-    """One app's memory of its demand. It reads no clock and does nothing but answer."""
+    """One app's recent demand, from which it decides how many instances the app wants."""
 
     def __init__(self) -> None:
-        self._level: int | None = None
+        self._level: int | None = None  # the last answer
         self._goals = _Peaks()
         self._needs = _Peaks()
         self._working = False
-        self._patience = 1
+        self._patience = 1  # multiplies HOLD_S
         self._worked_s = self._awake_s = self._stepped_s = -math.inf
         self._flow_began_s = self._flow_seen_s = -math.inf
 
@@ -130,7 +135,7 @@ class Scaler:
     def decide(self, policy: Policy, load: Load, *, have: int, now_s: float) -> Want:
         """`have` includes instances that are still starting."""
         if self._level is None:
-            # A new controller takes the instances that it finds for a peak that has just ended.
+            # A new controller treats the instances that it finds as a peak that has just ended.
             self._level = have
             self._goals.note(have, now_s)
             self._awake_s = now_s if have else self._awake_s
@@ -157,7 +162,7 @@ class Scaler:
         elif load.unknown:
             self._awake_s, reason = now_s, load.unknown
         else:
-            level, reason = self._ease(policy, level, reason, hold_s, now_s)
+            level, reason = self._scale_in(policy, level, reason, hold_s, now_s)
         if level < policy.floor:
             level, reason = policy.floor, f"{count(policy.floor, 'instance')} always ready"
         if level > policy.ceiling:
@@ -180,9 +185,10 @@ class Scaler:
         self._flow_seen_s = now_s
         return now_s - self._flow_began_s >= FLOW_S
 
-    def _ease(
+    def _scale_in(
         self, policy: Policy, level: int, reason: str, hold_s: float, now_s: float
     ) -> tuple[int, str]:
+        """The next step of a scale-in, and its reason."""
         if now_s - self._awake_s >= policy.idle_s:
             self._patience, self._stepped_s = 1, -math.inf
             return 0, f"no work for {policy.idle_s:g} s"

@@ -30,7 +30,7 @@ class Likelihood:
 
 
 def apportion(total: int, weights: Mapping[str, float], have: Mapping[str, int]) -> dict[str, int]:
-    """Every shape gets one before any gets two; the rest go in proportion to the weights."""
+    """Placeholders by shape. Each shape gets one before any gets two; the rest go by weight."""
     counts = dict.fromkeys(weights, 0)
 
     def place(shape: str) -> tuple[bool, float, str]:

@@ -14,7 +14,7 @@ class LiveInstance(Struct, frozen=True):
     event_calls: int = 0
     http_calls: int = 0
     created_s: float = 0
-    stuck: bool = False
+    stuck: bool = False  # it cannot run, or cannot do all its work
 
 
 class Steps(Struct, frozen=True):
@@ -51,5 +51,6 @@ def next_steps(live: Sequence[LiveInstance], *, wanted: int, room: int, make_way
 
 
 def _first_to_leave(each: LiveInstance) -> tuple[bool, bool, int, int, float]:
-    # Events may run for an hour, requests for minutes. The oldest instance is the warmest.
+    # The least useful leaves first. Events count before requests, since they may run for an hour.
+    # Between equals the newest leaves, since the oldest is the warmest.
     return each.ready, not each.stuck, each.event_calls, each.http_calls, -each.created_s

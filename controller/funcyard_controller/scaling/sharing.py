@@ -13,26 +13,33 @@ REST_S = 10  # and then waits this long before it may take another's place
 class Turn(IntEnum):
     """An app's place in the line for its first instance."""
 
-    HOLDING = 0
-    WAITING = 1
-    WAITING_TO_LOAD = 2  # nothing waits for it but its own status
-    OVER = 3
-    RESTING = 4
+    HOLDING = 0  # it has an instance, and its turn is not over
+    WAITING = 1  # it has work and no instance
+    WAITING_TO_LOAD = 2  # it has no work, and wants an instance only to load its code
+    OVER = 3  # it has had its turn, and keeps its instance only if no other app waits
+    RESTING = 4  # it has just lost its instance to another app
 
 
 class Claim(Struct, frozen=True):
+    """What one app asks of its plan."""
+
     have: int
     wanted: int  # it is never granted more
-    reserved: int = 0
-    needed: int = 0
+    reserved: int = 0  # always-ready instances or replicas
+    needed: int = 0  # see Want
     turn: Turn | None = None  # None unless it has something to do right now
     since_s: float = 0  # when it began to wait, or to hold
-    recent: bool = False
+    recent: bool = False  # see Want
     rolling: bool = False  # one more instance lets it replace another without a gap
 
 
 def share(capacity: int, claims: Mapping[str, Claim]) -> dict[str, int]:
-    """Each round is met in full, or evenly, before the next gets anything."""
+    """The instances granted to each app.
+
+    They are given out in rounds, each met in full, or else evenly, before the next gets any:
+    reservations; a first instance for each app in line; one more for a rollout; one for an app
+    that was lately used; what work needs; what apps already have; and all that they want.
+    """
     granted = dict.fromkeys(claims, 0)
     left = capacity
 
@@ -74,7 +81,8 @@ def _line_for_first_instance(claims: Mapping[str, Claim]) -> list[str]:
         for key, claim in claims.items()
         if claim.turn is not None
     ]
-    # A thousand new apps must not stand before a request, nor wait for ever behind busy ones.
+    # One app that waits only to load is ranked with those that have work. So a thousand new apps
+    # neither hold up a request nor wait for ever behind busy apps.
     if loading := [entry for entry in line if entry[0] is Turn.WAITING_TO_LOAD]:
         first = min(loading)
         line[line.index(first)] = (Turn.WAITING, *first[1:])
