@@ -36,8 +36,7 @@ def owner(app: str, monitors: Iterable[str]) -> str | None:
 class MonitorLink:
     """One connected monitor. It is heard only about the apps that it was given."""
 
-    def __init__(self, context: Context, name: str, connection: Connection) -> None:
-        self.name = name
+    def __init__(self, context: Context, connection: Connection) -> None:
         self.connection = connection
         self.watchers: dict[str, Watcher] = {}
         self._context = context
@@ -95,12 +94,12 @@ class MonitorLink:
             for report in message.reports:
                 if watcher := self._given(report.app, report.revision):
                     watcher.note(report.function, wire.bounded(report.state))
-        # A question about any other app has crossed an Unwatch or a new Watch, and needs no answer.
-        elif (
-            watcher := self._given(message.app, message.revision)
-        ) and watcher not in self._asking:
-            self._asking.add(watcher)
-            self._context.spawn(self._send_identity(watcher))
+        else:
+            # A question about any other app has crossed an Unwatch or a new Watch on its way.
+            watcher = self._given(message.app, message.revision)
+            if watcher is not None and watcher not in self._asking:
+                self._asking.add(watcher)
+                self._context.spawn(self._send_identity(watcher))
 
     def _given(self, app: str, revision: str) -> Watcher | None:
         watcher = self.watchers.get(app)
@@ -139,7 +138,7 @@ class Monitors:
         if earlier := self._links.get(name):
             earlier.connection.abort("it has dialled again")
         connection.expect(wire.from_monitor)
-        link = self._links[name] = MonitorLink(self._context, name, connection)
+        link = self._links[name] = MonitorLink(self._context, connection)
         connection.closed.add_done_callback(closed)
         self._place(self._watchers)
         link.open()
@@ -155,6 +154,7 @@ class Monitors:
             link.take_back(key)
 
     def _place(self, keys: Iterable[str]) -> None:
+        """Move each of these apps that is not with its owner. With no monitor, ask for one."""
         for key in keys:
             link = self._links.get(owner(key, self._links) or "")
             if link is (before := self._owners.get(key)):
