@@ -195,7 +195,8 @@ class AppState:
         live, serving = self.live, self.revisions.serving
         running: Counter[str] = Counter()
         for instance in live:
-            running.update(instance.report.event_calls if instance.report else {})
+            if instance.report and instance.report.event_calls:
+                running.update(instance.report.event_calls)
         # More instances would not help a function that cannot load: its work waits for Recovery.
         unserved = self.recovery.unserved
         events = self.watcher.load(running, unserved) if self.watcher else Load()

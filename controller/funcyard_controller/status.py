@@ -151,7 +151,9 @@ class AppReporter:
         ]
         redact = app.state.revisions.redact
         self.conditions = [
-            each._replace(message=redact(each.message)) if each.status == "False" else each
+            each._replace(message=redact(each.message))
+            if each.status == "False" and each.message
+            else each
             for each in current
         ]
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 HOLD_S = 60  # a peak's instances are kept this long after it ends
 STEP_S = 15  # between two steps of a scale-in
@@ -11,8 +12,7 @@ FLOW_S = 1  # requests that go on for this long are traffic, not a lone call
 FLOW_GAP_S = 10  # a longer pause ends the traffic
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     """An app's limits and settings. `floor` and `ceiling` are numbers of instances."""
 
     floor: int
@@ -22,8 +22,7 @@ class Policy:
     idle_s: float = 300
 
 
-@dataclass(frozen=True)
-class Backlog:
+class Backlog(Struct, frozen=True):
     """One function's event source, as its monitor last read it."""
 
     function: str
@@ -33,8 +32,7 @@ class Backlog:
     wake_at_s: float | None = None  # Unix time at which work that is not yet due needs an instance
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     """What is known of the app's work. It stands until the next Load."""
 
     requests: int = 0
@@ -45,8 +43,7 @@ class Load:
     serving: bool = True  # an instance is ready
 
 
-@dataclass(frozen=True)
-class Want:
+class Want(Struct, frozen=True):
     """How many instances an app wants, and why."""
 
     wanted: int = 0  # with spares, and instances kept in case the work returns

@@ -29,6 +29,8 @@ def next_steps(live: Sequence[LiveInstance], *, wanted: int, room: int, make_way
     `make_way`, it leaves first.
     """
     target = min(wanted, room)
+    if len(live) == target and not any(each.outdated for each in live):
+        return Steps(0, [])  # most passes find this
     order = sorted(live, key=_first_to_leave)
     current = [each for each in order if not each.outdated]
     old = [each for each in order if each.outdated and each.ready]
