@@ -112,14 +112,18 @@ class Credential:
             response_class=_BoundedResponse,
             auto_decompress=False,
         )
-        credential = ClientAssertionCredential(
-            tenant,
-            client,
-            lambda: assertion,
-            authority=authority,
-            transport=AioHttpTransport(session=session, session_owner=False),
-            retry_total=0,
-        )
+        try:
+            credential = ClientAssertionCredential(
+                tenant,
+                client,
+                lambda: assertion,
+                authority=authority,
+                transport=AioHttpTransport(session=session, session_owner=False),
+                retry_total=0,
+            )
+        except TypeError:
+            await session.close()
+            raise self._sdk.incompatible() from None
         try:
             async with asyncio.timeout(network.REPLY_S), session:
                 return await credential.get_token(*scopes)

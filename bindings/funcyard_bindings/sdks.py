@@ -7,6 +7,7 @@ the controller has its plan's placeholders import those while they are idle.
 
 import asyncio
 import importlib
+import threading
 from collections.abc import Iterable
 
 from funcyard_bindings.contract import BindingContext
@@ -20,6 +21,8 @@ _MODULES = {
     "azure-identity": "azure.identity.aio",
     "azure-storage-blob": "azure.storage.blob.aio",
 }
+# The SDKs share modules, and two threads that import those in different orders can deadlock.
+_importing = threading.Lock()
 
 
 class Sdk:
@@ -33,8 +36,8 @@ class Sdk:
         if self._loaded:
             return
         try:
-            await asyncio.to_thread(importlib.import_module, _MODULES[self.package])
-        except ImportError:
+            await asyncio.to_thread(preload, [self.package])
+        except (AttributeError, ImportError):
             raise self.incompatible() from None
         self._loaded = True
 
@@ -54,4 +57,5 @@ def used_by(context: BindingContext) -> set[str]:
 def preload(packages: Iterable[str]) -> None:
     """Call it in a thread. Other names are ignored: they come from a host that runs user code."""
     for package in _MODULES.keys() & set(packages):
-        importlib.import_module(_MODULES[package])
+        with _importing:
+            importlib.import_module(_MODULES[package])

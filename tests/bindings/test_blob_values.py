@@ -210,3 +210,5 @@ async def test_of_large_outputs_to_one_name_at_once_one_wins_whole(host, contain
     values = [Value("bytes", b"", str(tmp_path / name)) for name in "ab"]
     await asyncio.gather(*(host.write(binding(container), v, name="same") for v in values))
     assert container.download_blob("same").readall() in (b"a" * 5000, b"b" * 5000)
+    [stored] = container.list_blobs()
+    assert stored.content_settings.content_type == "application/octet-stream"

@@ -5,8 +5,9 @@ a few megabytes at a time.
 """
 
 import asyncio
+import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from funcyard_bindings.contract import BindingContext
 from funcyard_bindings.options import shared
@@ -42,8 +43,7 @@ class BlobTransfer(SdkClient):
             api_version=_API_VERSION,
             max_single_get_size=spool.LARGE_BYTES,
             max_chunk_get_size=_CHUNK_BYTES,
-            max_single_put_size=_CHUNK_BYTES,
-            max_block_size=_CHUNK_BYTES,
+            max_single_put_size=MAX_BLOB_BYTES,
         )
         return self._service
 
@@ -101,14 +101,9 @@ class BlobTransfer(SdkClient):
 
         async def upload() -> str:
             blob = self._blob(path)
-            if isinstance(content, bytes):
-                return str((await blob.upload_blob(content, overwrite=True))["etag"])
-            with content.open("rb") as file:
-                reader: Any = _ThreadedReader(file)
-                stored = await blob.upload_blob(
-                    reader, length=content.stat().st_size, overwrite=True
-                )
-            return str(stored["etag"])
+            if isinstance(content, Path):
+                return await _upload_blocks(blob, content)
+            return str((await blob.upload_blob(content, overwrite=True))["etag"])
 
         try:
             return await self.call(upload)
@@ -119,14 +114,17 @@ class BlobTransfer(SdkClient):
         return await self.call(upload)
 
 
-class _ThreadedReader:
-    """A file whose reads the SDK awaits, so that a slow disk does not stall the event loop."""
+async def _upload_blocks(blob: "BlobClient", path: Path) -> str:
+    """Older releases of `upload_blob` number their blocks, so two writers' blocks would mix."""
+    from azure.storage.blob import BlobBlock
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    async def read(self, size: int = -1) -> bytes:
-        return await asyncio.to_thread(self._file.read, size)
+    blocks = []
+    with path.open("rb") as file:
+        while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+            # A blob's staged blocks must have ids of one length, and this is the SDKs' own.
+            blocks.append(BlobBlock(secrets.token_hex(24)))
+            await blob.stage_block(blocks[-1].id, chunk)
+    return str((await blob.commit_block_list(blocks))["etag"])
 
 
 def open_transfer(context: BindingContext, connection: object) -> BlobTransfer:
