@@ -71,8 +71,8 @@ class RedisSource(Source[Claim]):
     async def take(self, room: int) -> list[Claim]:
         if not (room or self._done or self._released):
             return []
-        summary, claimed = await self._sync(room)
-        claims = list(map(Claim, map(bytes.decode, claimed[::2]), claimed[1::2]))
+        summary, contents = await self._sync(room)
+        claims = list(map(Claim, summary.ids, contents))
         if summary.attempts:
             for claim, counts in zip(claims, summary.attempts, strict=True):
                 claim.attempts = Attempts(*counts)
@@ -154,7 +154,7 @@ class RedisSource(Source[Claim]):
                 due_room=0 if not scan else 1 if self.batched else room,
                 room=room,
             )
-            said, *claimed = await self._key.sync(msgspec.json.encode(request))
+            said, *contents = await self._key.sync(msgspec.json.encode(request))
             summary = msgspec.json.decode(said, type=Summary) if said else _NOTHING
             del self._done[: len(request.done)], self._released[: len(request.release)]
             if renew:
@@ -167,4 +167,4 @@ class RedisSource(Source[Claim]):
             self.changed.set()
         if summary.missing:
             self.running.warn(f"Events of {self.name} were deleted before their next attempt.")
-        return summary, claimed
+        return summary, contents

@@ -32,14 +32,15 @@ class Request(Struct):
 
 
 class Summary(Struct, frozen=True):
-    """What a script reports beside the events that it has claimed."""
+    """What a script reports beside the contents of the events that it has claimed."""
 
+    ids: tuple[str, ...] = ()  # here, because the client is slow to read each element of a reply
     attempts: tuple[tuple[int, int], ...] = ()  # failures and losses, if the claimed ones were due
     refused: bool = False  # the poison key would not take an event
     missing: bool = False  # an event was deleted before its next attempt
 
 
-# Each script begins with this, and returns `reply()`: {summary, id, content, id, content, ...}.
+# Each script begins with this, and returns `reply()`: {summary, content, content, ...}.
 #
 # Its first command must be a write that needs no memory, even one that changes nothing. At
 # maxmemory Redis refuses a script whose first write needs some, but lets one that has begun finish.
@@ -48,7 +49,8 @@ local request = cjson.decode(ARGV[1])
 local summary, claimed = {}, {''}
 
 local function claim(id, content)
-  table.insert(claimed, id)
+  summary.ids = summary.ids or {}
+  table.insert(summary.ids, id)
   table.insert(claimed, content)
 end
 
