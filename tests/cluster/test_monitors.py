@@ -1,6 +1,7 @@
 """The monitors: what they may do, how they share apps, and what losing one costs."""
 
 import time
+from collections import Counter
 
 import pytest
 
@@ -48,12 +49,18 @@ def test_the_operators_image_holds_no_bindings(cluster):
 @pytest.mark.disruptive
 @pytest.mark.timeout(600)
 def test_two_monitors_share_the_apps(cluster, namespace, queues):
-    before = shares(cluster)
-    names = {owner(f"{namespace.name}/app-{n}", before): f"app-{n}" for n in range(30)}
+    def is_shared_by_hash():
+        apps = cluster.snapshot()["apps"]
+        read = (a for a in apps if any(f.get("backlog") is not None for f in a["functions"]))
+        owners = Counter(owner(f"{a['namespace']}/{a['name']}", monitors) for a in read)
+        return len(owners) == 2 and owners == shares(cluster)
+
+    monitors = list(shares(cluster))
+    names = {owner(f"{namespace.name}/app-{n}", monitors): f"app-{n}" for n in range(30)}
     namespace.plan()
     for app in [namespace.app(name, settings=queues.settings) for name in names.values()]:
         app.wait_ready()
-    wait(lambda: shares(cluster) == {pod: before[pod] + 1 for pod in before}, "one app for each")
+    wait(is_shared_by_hash, "each monitor to read its own apps, and no others")
 
 
 @pytest.mark.disruptive
