@@ -24,7 +24,7 @@ from funcyard_core.errors import SourceUnavailable
 # RabbitMQ 4's quorum queues drop a message that comes back to them more than 20 times, for any
 # reason. One that has come back this often is replaced by a copy, which starts at 0.
 MOST_RETURNS = 10
-_QUIET_S = 0.2
+_QUIET_S = 0.2  # with no delivery for this long, none is taken to be on its way
 
 
 @dataclass(eq=False, slots=True)
@@ -193,11 +193,11 @@ class Channels:
 
     def _has_free_place(self) -> bool:
         """Whether the broker may send another message on the current channel."""
-        if (current := self._current) is None:
-            return False
-        return (
-            sum(not each.finished for each in self._deliveries[current].values()) < current.capacity
-        )
+        current = self._current
+        return current is not None and self._unfinished(current) < current.capacity
+
+    def _unfinished(self, subscription: Subscription) -> int:
+        return sum(not delivery.finished for delivery in self._deliveries[subscription].values())
 
     async def _step(self) -> None:
         self._changed.clear()
@@ -229,23 +229,16 @@ class Channels:
         async with self._subscribing:
             if not self._room:
                 self._current = None  # its deliveries count against the next channel's room
-            held = (
-                deliveries
-                for each, deliveries in self._deliveries.items()
-                if each is not self._current
-            )
-            room = self._prefetch - sum(
-                not delivery.finished for deliveries in held for delivery in deliveries.values()
-            )
-            room = min(room, self._room)
+            others = (each for each in self._deliveries if each is not self._current)
+            room = min(self._prefetch - sum(map(self._unfinished, others)), self._room)
             if room > 0 and not self._stopping.is_set():
                 current = self._current or await self._open()
                 if room > current.capacity:
                     await current.consume(room - current.capacity)
             # The old consumer stays until there is a new one: a queue may be deleted with its last.
-            stopping = not self._room or self._stopping.is_set()
+            takes_none = not self._room or self._stopping.is_set()
             for each in list(self._deliveries):
-                if not each.loss and (stopping or self._current not in (None, each)):
+                if not each.loss and (takes_none or self._current not in (None, each)):
                     await each.cancel()
 
     async def _open(self) -> Subscription:
