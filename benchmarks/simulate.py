@@ -73,7 +73,7 @@ CONTENDERS = (
 
 
 @dataclass
-class App:
+class SimulatedApp:
     policy: AppPolicy
     trace: Trace
     ready_at_s: list[float] = field(default_factory=list)  # of each instance, earliest first
@@ -119,7 +119,7 @@ class Outcome:
 
 
 def simulate(contender: Contender, traces: list[Trace]) -> Outcome:
-    apps = [App(contender.policy(number), each) for number, each in enumerate(traces)]
+    apps = [SimulatedApp(contender.policy(number), each) for number, each in enumerate(traces)]
     instance_s = 0
     for first in range(0, len(apps), APPS_PER_PLAN):
         plan = apps[first : first + APPS_PER_PLAN]

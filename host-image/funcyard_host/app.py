@@ -23,6 +23,7 @@ from funcyard_core.service import IN_STATUS
 from funcyard_core.tracing import Tracing
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.control import AppInfo, Assign, clip_errors
+from funcyard_host.aspnet.responses import check_head
 from funcyard_host.calls import Runtime
 from funcyard_host.channels.base import AppContext
 from funcyard_host.drain_mode import DrainMode
@@ -32,7 +33,6 @@ from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson, read_host_json
 from funcyard_host.http.admin import AdminApi, ChangeKey
 from funcyard_host.http.dispatch import Dispatcher
-from funcyard_host.http.responses import check_head
 from funcyard_host.http.webhooks import Webhooks
 from funcyard_host.logs import ERROR, FunctionLogs
 from funcyard_host.metadata import check_functions, read_function_folders
@@ -53,7 +53,7 @@ class LoadFailed(Exception):
 
 
 @dataclass(frozen=True)
-class App:
+class LoadedApp:
     runtime: Runtime
     functions: list[Function]
     extensions: Extensions
@@ -108,7 +108,7 @@ async def load_app(
     changed: Callable[[], None],
     change_key: ChangeKey,
     fetched: Callable[[str], None] = lambda _: None,
-) -> App:
+) -> LoadedApp:
     """`fetched` is told the package's digest, before any of its code runs."""
     key, settings = f"{assign.namespace}/{assign.app}", Settings(assign.settings)
     redact.add_settings(assign.settings)
@@ -177,7 +177,7 @@ async def load_app(
     dispatcher = Dispatcher(
         runtime, functions, host, assign, admin.handle, webhooks, options.memory_bytes
     )
-    return App(
+    return LoadedApp(
         runtime, functions, extensions, webhooks, triggers, dispatcher, admin, drain_mode, unloaded
     )
 

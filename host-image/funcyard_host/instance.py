@@ -26,7 +26,7 @@ from funcyard_core.wire import control
 from funcyard_core.wire.channel import Channel
 from funcyard_core.wire.dial import stay_connected
 from funcyard_core.wire.link import Accepting
-from funcyard_host.app import App, LoadFailed, load_app
+from funcyard_host.app import LoadedApp, LoadFailed, load_app
 from funcyard_host.http.server import LinkServer
 from funcyard_host.inspection import Inspector
 from funcyard_host.metadata import HTTP
@@ -60,7 +60,7 @@ class _Handover(msgspec.Struct):
 class Instance:
     def __init__(self, options: Options) -> None:
         self.phase: control.Phase = "starting"
-        self.app: App | None = None
+        self.app: LoadedApp | None = None
         self.pool = Pool(options, self.changed)
         self.links = LinkServer()
         self._options = options
@@ -139,7 +139,7 @@ class Instance:
             gap_s = timers * _REPORT_GAP_PER_TIMER_S
             self._report_due = asyncio.get_running_loop().call_later(gap_s, self._report)
 
-    async def _finish_work(self, app: App) -> None:
+    async def _finish_work(self, app: LoadedApp) -> None:
         app.runtime.draining.set()
         app.triggers.stopping.set()
         await self._until_idle(app)
@@ -156,7 +156,7 @@ class Instance:
                 await function.trigger.aclose()
         await app.extensions.aclose()
 
-    async def _until_idle(self, app: App) -> None:
+    async def _until_idle(self, app: LoadedApp) -> None:
         # A FrontEnd closes its link once it has every answer, so none can be in transit.
         while self.links.sessions or app.dispatcher.outstanding or app.triggers.tasks:
             await asyncio.sleep(0.02)

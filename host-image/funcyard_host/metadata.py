@@ -10,8 +10,8 @@ from funcyard_bindings import registry
 from funcyard_core.config import Settings, is_true, lower_keys, read_json
 from funcyard_core.errors import AppConfigError
 from funcyard_core.wire.worker import FunctionMetadata
+from funcyard_host.aspnet.template import Segment, parse_template
 from funcyard_host.host_json import HostJson
-from funcyard_host.http.template import Segment, parse_template
 from funcyard_host.retry import RetryPolicy, read_retry_policy
 
 log = logging.getLogger("funcyard.host")

@@ -35,9 +35,9 @@ from funcyard_core.package import BadPackage, unpack_zip, write_files
 from funcyard_core.redaction import Redactor
 from funcyard_core.schedule import parse_schedule
 from funcyard_frontend.headers import RequestHeaders
+from funcyard_host.aspnet.query import parse_query
 from funcyard_host.expressions import expand
 from funcyard_host.host_json import read_host_json
-from funcyard_host.http.query import parse_query
 from funcyard_host.metadata import check_functions, read_function_folders
 from funcyard_host.retry import read_retry_policy
 from funcyard_worker import requirements

@@ -12,9 +12,9 @@ from funcyard_core.values import Value
 from funcyard_core.wire.link import Request
 from funcyard_core.wire.worker import FunctionMetadata
 from funcyard_host import expressions
+from funcyard_host.aspnet.responses import JSON, TEXT, from_plain_value
 from funcyard_host.host_json import read_host_json
 from funcyard_host.http.host_headers import HeaderPolicy, with_host_headers
-from funcyard_host.http.responses import JSON, TEXT, from_plain_value
 from funcyard_host.metadata import check_functions, read_function_folders
 from funcyard_host.retry import read_retry_policy
 from tests.support.local import write_files

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funcyard_core.errors import AppConfigError
-from funcyard_host.http.query import parse_query
-from funcyard_host.http.router import Router
-from funcyard_host.http.template import parse_template
+from funcyard_host.aspnet.query import parse_query
+from funcyard_host.aspnet.router import Router
+from funcyard_host.aspnet.template import parse_template
 
 GUID = "cd2c1638-1638-72d5-1638-deadbeef1638"
 quick = settings(derandomize=True, max_examples=300, deadline=None, database=None)

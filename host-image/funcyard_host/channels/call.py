@@ -12,8 +12,8 @@ from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
 from funcyard_core.wire.stream import WINDOW_BYTES, Cancel, Chunk, Credit, End
 from funcyard_host import expressions
-from funcyard_host.http.query import parse_query
-from funcyard_host.http.session import Headers
+from funcyard_host.aspnet.query import parse_query
+from funcyard_host.aspnet.responses import Headers
 
 T = TypeVar("T")
 _NO_INVOCATION = wire.Invocation()

@@ -12,8 +12,8 @@ from yarl import URL
 
 from funcyard_core.wire.link import MAX_HEADER_BYTES
 from funcyard_core.wire.stream import FIRST_PART_BYTES
+from funcyard_host.aspnet.responses import Headers
 from funcyard_host.channels.call import Call, CallFailed
-from funcyard_host.http.session import Headers
 
 READY_TIMEOUT_S = 30
 MAX_BUFFERED_BYTES = 256 << 20

@@ -10,10 +10,10 @@ from funcyard_core.errors import SourceUnavailable
 from funcyard_core.redaction import redact
 from funcyard_core.values import Value
 from funcyard_core.wire.link import Request
+from funcyard_host.aspnet.responses import JSON, TEXT, Response
 from funcyard_host.drain_mode import DrainMode
 from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson
-from funcyard_host.http.responses import JSON, TEXT, Response
 from funcyard_host.metadata import HTTP, WARMUP
 from funcyard_host.triggers import Triggers
 

@@ -12,11 +12,11 @@ from funcyard_core.wire import link
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.stream import Cancel, Chunk, Credit, End
 from funcyard_host import expressions
+from funcyard_host.aspnet import responses
+from funcyard_host.aspnet.query import parse_query
 from funcyard_host.calls import Call
-from funcyard_host.http import responses
 from funcyard_host.http.endpoint import Endpoint
 from funcyard_host.http.host_headers import HostHeaders, with_host_headers
-from funcyard_host.http.query import parse_query
 from funcyard_host.http.session import Session
 from funcyard_host.http.whole_body import WholeBody
 from funcyard_host.worker import Worker

@@ -1,7 +1,7 @@
 """Cross-origin requests, answered for the whole app as App Service does."""
 
 from funcyard_core.wire.link import Request
-from funcyard_host.http.session import Headers
+from funcyard_host.aspnet.responses import Headers
 
 
 class Cors:

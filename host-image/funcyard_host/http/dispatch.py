@@ -10,19 +10,19 @@ from funcyard_core.config import Settings, is_true
 from funcyard_core.service import spawn
 from funcyard_core.wire.control import Assign
 from funcyard_core.wire.link import Refused, Request
+from funcyard_host.aspnet import responses
+from funcyard_host.aspnet.query import parse_query
+from funcyard_host.aspnet.router import Router, split_path
+from funcyard_host.aspnet.template import Segment, parse_template
 from funcyard_host.calls import Runtime
 from funcyard_host.function import Function
 from funcyard_host.host_json import HostJson
-from funcyard_host.http import responses
 from funcyard_host.http.auth import accepted_keys, has_key
 from funcyard_host.http.call import HttpCall
 from funcyard_host.http.endpoint import Endpoint
 from funcyard_host.http.hang_ups import tell_hang_ups
 from funcyard_host.http.host_headers import HeaderPolicy, HostHeaders, with_host_headers
-from funcyard_host.http.query import parse_query
-from funcyard_host.http.router import Router, split_path
 from funcyard_host.http.session import Session
-from funcyard_host.http.template import Segment, parse_template
 from funcyard_host.http.webhooks import WEBHOOK_ROUTE, Webhooks
 from funcyard_host.http.whole_body import BodyRoom, NotCollected, TooLarge, WholeBody
 

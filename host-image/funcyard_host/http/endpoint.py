@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from funcyard_host.aspnet.responses import Headers
 from funcyard_host.calls import Runtime
 from funcyard_host.function import Function
-from funcyard_host.http.session import Headers
 
 
 class Endpoint:

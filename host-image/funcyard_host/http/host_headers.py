@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from funcyard_core.wire.control import Assign
 from funcyard_core.wire.link import Request
+from funcyard_host.aspnet.responses import Headers
 from funcyard_host.host_json import HostJson
 from funcyard_host.http.cors import Cors
-from funcyard_host.http.session import Headers
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 

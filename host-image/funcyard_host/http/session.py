@@ -8,10 +8,10 @@ from typing import Any, Protocol
 from funcyard_core.wire import link as wire
 from funcyard_core.wire.channel import MAX_GREETING_BYTES, Channel, ProtocolError
 from funcyard_core.wire.stream import FIRST_PART_BYTES, WINDOW_BYTES, Cancel, Chunk, Credit, End
+from funcyard_host.aspnet.responses import Headers
 
 _GREETING_TIMEOUT_S = 5
 
-Headers = list[tuple[str, str]]
 # Takes the ids of requests whose clients have left, other than `streams`. None means all of them.
 HangUp = Callable[["Session", Container[int] | None], None]
 

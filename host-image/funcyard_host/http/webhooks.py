@@ -10,11 +10,11 @@ from funcyard_bindings.registry import Extensions, webhook_of
 from funcyard_core import keys as names
 from funcyard_core.wire.control import FunctionInfo
 from funcyard_core.wire.link import Request
+from funcyard_host.aspnet.responses import Response
 from funcyard_host.calls import Runtime
 from funcyard_host.direct_invoker import DirectInvoker
 from funcyard_host.function import Function
 from funcyard_host.http.auth import has_key
-from funcyard_host.http.responses import Response
 
 log = logging.getLogger("funcyard.host")
 

@@ -8,8 +8,8 @@ import msgspec
 
 from funcyard_core.values import Value
 from funcyard_core.wire.worker import RETURN
+from funcyard_host.aspnet.responses import JSON, TEXT, Response, status_of
 from funcyard_host.channels.call import CallFailed
-from funcyard_host.http.responses import JSON, TEXT, Response, status_of
 
 _SAME_SITE = {1: "Lax", 2: "Strict", 3: "None"}
 _LAST_SECOND = 253402300799  # of the year 9999

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from funcyard_core.errors import AppConfigError
-from funcyard_host.http.dates import is_datetime
+from funcyard_host.aspnet.dates import is_datetime
 
 Check = Callable[[str], object]
 

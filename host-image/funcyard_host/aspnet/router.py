@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Generic, TypeVar
 
-from funcyard_host.http.query import percent_decode
-from funcyard_host.http.template import Compound, Parameter, Segment
+from funcyard_host.aspnet.query import percent_decode
+from funcyard_host.aspnet.template import Compound, Parameter, Segment
 
 Target = TypeVar("Target")
 

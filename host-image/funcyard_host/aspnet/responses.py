@@ -10,7 +10,8 @@ from funcyard_core.config import integer
 from funcyard_core.errors import AppConfigError
 from funcyard_core.values import Value
 from funcyard_core.wire.link import MAX_HEADER_BYTES
-from funcyard_host.http.session import Headers
+
+Headers = list[tuple[str, str]]
 
 TEXT: Headers = [("Content-Type", "text/plain; charset=utf-8")]
 JSON: Headers = [("Content-Type", "application/json; charset=utf-8")]

@@ -1,0 +1,1 @@
+"""Routes, queries and responses as ASP.NET Core handles them, since Azure's host is built on it."""
