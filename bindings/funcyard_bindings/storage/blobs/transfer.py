@@ -6,8 +6,9 @@ a few megabytes at a time.
 
 import asyncio
 import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from funcyard_bindings.contract import BindingContext
 from funcyard_bindings.options import shared
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MAX_BLOB_BYTES = 1000 << 20
 _CHUNK_BYTES = 4 << 20
+_CHUNKS_AT_ONCE = 8  # for all large blobs together, since the SDK holds about three copies of each
 # The SDK's default is its newest, which Azurite and some of Azure's regions refuse for months.
 _API_VERSION = "2020-10-02"
 
@@ -34,6 +36,7 @@ class BlobTransfer(SdkClient):
     def __init__(self, account: Account, context: BindingContext) -> None:
         super().__init__(account, context, "azure-storage-blob")
         self._service: BlobServiceClient | None = None
+        self._chunk_limit = asyncio.Semaphore(_CHUNKS_AT_ONCE)
 
     def _account(self) -> "BlobServiceClient":
         from azure.storage.blob.aio import BlobServiceClient
@@ -81,8 +84,9 @@ class BlobTransfer(SdkClient):
             target = target or files.new_path()
             try:
                 with open(target, "wb") as file:
-                    async for chunk in blob.chunks():
-                        await asyncio.to_thread(file.write, chunk)
+                    await self._copy(
+                        blob.chunks(), lambda chunk: asyncio.to_thread(file.write, chunk)
+                    )
             except ResourceModifiedError:
                 if etag:
                     raise
@@ -102,7 +106,7 @@ class BlobTransfer(SdkClient):
         async def upload() -> str:
             blob = self._blob(path)
             if isinstance(content, Path):
-                return await _upload_blocks(blob, content)
+                return await self._upload_blocks(blob, content)
             return str((await blob.upload_blob(content, overwrite=True))["etag"])
 
         try:
@@ -113,18 +117,37 @@ class BlobTransfer(SdkClient):
         await self.create(lambda: self._account().create_container(path.partition("/")[0]))
         return await self.call(upload)
 
+    async def _upload_blocks(self, blob: "BlobClient", path: Path) -> str:
+        """Older releases of `upload_blob` number their blocks, so two writers' blocks would mix."""
+        from azure.storage.blob import BlobBlock
 
-async def _upload_blocks(blob: "BlobClient", path: Path) -> str:
-    """Older releases of `upload_blob` number their blocks, so two writers' blocks would mix."""
-    from azure.storage.blob import BlobBlock
+        blocks: list[BlobBlock] = []
 
-    blocks = []
-    with path.open("rb") as file:
-        while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
-            # A blob's staged blocks must have ids of one length, and this is the SDKs' own.
+        async def stage(chunk: bytes) -> None:
+            # A blob's staged blocks must have ids of one length, and this is the SDK's own.
             blocks.append(BlobBlock(secrets.token_hex(24)))
             await blob.stage_block(blocks[-1].id, chunk)
-    return str((await blob.commit_block_list(blocks))["etag"])
+
+        with path.open("rb") as file:
+            await self._copy(_chunks_of(file), stage)
+        return str((await blob.commit_block_list(blocks))["etag"])
+
+    async def _copy(
+        self, chunks: AsyncIterator[bytes], write: Callable[[bytes], Awaitable[object]]
+    ) -> None:
+        """Transfers take turns by the chunk, so that a very large blob holds up no other."""
+        while True:
+            async with self._chunk_limit:
+                if not (chunk := await anext(chunks, b"")):
+                    return
+                await write(chunk)
+                del chunk
+
+
+async def _chunks_of(file: BinaryIO) -> AsyncIterator[bytes]:
+    """Ends with an empty chunk, and keeps no reference to the others."""
+    while True:
+        yield await asyncio.to_thread(file.read, _CHUNK_BYTES)
 
 
 def open_transfer(context: BindingContext, connection: object) -> BlobTransfer:
