@@ -110,6 +110,8 @@ async def frontend(request, monkeypatch):
 class Worker:
     """A pool of one worker, which keeps each call until the test finishes it."""
 
+    stopping = False
+
     def __init__(self):
         self.workers = self.available = [self]
         self.calls, self.bodies, self.sent, self.hang_ups = {}, {}, [], []

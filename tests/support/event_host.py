@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from funcyard_cli.local.workers import launcher
+from funcyard_controller.driver import LocalWorker
 from funcyard_core import spool
 from funcyard_core.wire.control import Assign, Package
 from funcyard_host.app import load_app
@@ -82,7 +83,7 @@ def _environment(values):
 @contextlib.contextmanager
 def _launcher(stack, settings, run, command):
     directory = settings.get(_WORKER_DIRECTORY)
-    found = launcher(stack, {"funcyard.io/worker-directory": directory} if directory else {})
+    found = launcher(stack, LocalWorker(directory=directory or ""))
     process = subprocess.Popen(
         [*found.command[:2], *command] if command else found.command,
         env=os.environ | found.environment | {"FUNCYARD_SLOT": str(run / "worker-0")},
