@@ -125,7 +125,7 @@ async def test_a_call_that_waited_its_turn_hears_as_it_starts(frontend, dispatch
     _, writer = await frontend.raw(GET)
     await frontend.until(lambda: host.dispatcher.outstanding == 2)
     writer.close()
-    await frontend.until(lambda: host.dispatcher._waiting[0].hung_up)
+    await frontend.until(lambda: host.dispatcher._waiting[0].__self__.hung_up)
     host.worker.finish(*host.worker.calls)
     await first
     await frontend.until(lambda: host.worker.calls)
