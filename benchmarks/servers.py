@@ -122,20 +122,28 @@ def _server() -> Iterator[Server]:
 
 @contextlib.contextmanager
 def funcyard(
-    stack: str, changes: Mapping[str, object] | None = None, *, pin: bool = True
+    stack: str,
+    changes: Mapping[str, object] | None = None,
+    *,
+    pin: bool = True,
+    python: str = sys.executable,
+    plan: Mapping[str, object] | None = None,
 ) -> Iterator[Server]:
-    """A FunctionApp with every default, so it scales out under load, and with keys checked."""
+    """A FunctionApp with every default, so it scales out under load, and with keys checked.
+
+    `python` is the interpreter whose installation of funcyard runs it.
+    """
     spec = {"runtime": {"stack": stack}, "package": {"path": str(APPS / stack)}, **(changes or {})}
     app = {"apiVersion": "funcyard.io/v1alpha1", "kind": "FunctionApp", "spec": spec}
     keys = {"apiVersion": "v1", "kind": "Secret", "stringData": {"host.function.default": KEY}}
-    named = (app | {"metadata": {"name": "a"}}, keys | {"metadata": {"name": "a-funcyard-keys"}})
+    named = [app | {"metadata": {"name": "a"}}, keys | {"metadata": {"name": "a-funcyard-keys"}}]
+    if plan is not None:
+        named.append(app | {"kind": "FunctionPlan", "metadata": {"name": "default"}, "spec": plan})
     with _server() as server:
         server.pin = pin
         (server.directory / "app.yaml").write_text("\n---\n".join(map(json.dumps, named)))
         command = ("start", "app.yaml", "--port", server.port, "--enable-auth", "-o", "json")
-        server.run(
-            sys.executable, "-m", "funcyard_cli", *command, XDG_STATE_HOME=str(server.directory)
-        )
+        server.run(python, "-m", "funcyard_cli", *command, XDG_STATE_HOME=str(server.directory))
         server.wait_until_it_answers()
         yield server
 

@@ -22,7 +22,7 @@ from benchmarks import servers
 from benchmarks.load import Request, Sample, flat_out, paced
 from benchmarks.servers import Server
 
-Start = Callable[[], AbstractContextManager[Server]]
+Start = Callable[..., AbstractContextManager[Server]]
 Load = Callable[[Server, int], Sample]
 
 BROWSER = {
