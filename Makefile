@@ -9,8 +9,8 @@ NODE_READY := node_modules/.installed
 run: setup # which brings Azurite, so that the first message need not wait for its install
 	$(BIN)/funcyard start examples/hello
 
-test: setup
-	$(BIN)/pytest -q -n 2 --dist loadscope $(PYTEST_ARGS)
+test: setup # on more processes than two cores have, since many tests mostly wait
+	$(BIN)/pytest -q -n 4 --dist loadscope --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -29,7 +29,7 @@ bench-cluster: setup
 	$(BIN)/python -m benchmarks.cluster $(BENCH_ARGS)
 	$(BIN)/python -m benchmarks.publish
 
-loadtest: setup
+loadtest: setup # on more processes than two cores have, since many tests mostly wait
 	$(BIN)/python -m benchmarks.loadtest
 
 chaos: setup

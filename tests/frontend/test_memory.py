@@ -77,7 +77,7 @@ async def test_a_failed_requests_body_is_freed_without_the_collector(
     fields = {"too large": {"max_body_bytes": 1}, "unavailable": {"unavailable": "Stopped."}}
     app = frontend.route(host, **fields.get(fate, {}))
     await frontend.until(lambda: app.usable or fate == "unavailable")
-    gc.collect()
+    gc.freeze()  # so that collections pass over all that earlier tests made
     gc.disable()
     try:
         _, writer = await frontend.raw(post(1, 1) * (fate == "pipelined") + post(length, sent))
@@ -92,4 +92,5 @@ async def test_a_failed_requests_body_is_freed_without_the_collector(
         await asyncio.sleep(0)  # for the callbacks of the task that has just ended
         assert bytes_in_cycles() < 10_000
     finally:
+        gc.unfreeze()
         gc.enable()
