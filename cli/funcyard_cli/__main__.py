@@ -56,7 +56,9 @@ def funcyard(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # whatever the terminal's encoding
-    redact.add_settings(os.environ)  # pip, npm and kubectl's plugins get it, and may quote it
+    # pip, npm and kubectl's plugins get the environment, and may quote it. The shell's PWD is
+    # named like a password, but is a folder.
+    redact.add_settings({k: v for k, v in os.environ.items() if k not in ("PWD", "OLDPWD")})
     try:
         app(prog_name="funcyard")
     except (CommandError, AppConfigError) as failure:

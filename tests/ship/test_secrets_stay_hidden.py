@@ -13,6 +13,7 @@ from funcyard_cli.cluster.rollout import report
 from funcyard_cli.cluster.settings import imported_secret
 from funcyard_cli.errors import CommandError
 from funcyard_cli.options import Format
+from tests.support.local import funcyard, user_environment
 
 SIGNATURE = "Zm9yIHRlc3RzIG9ubHk0Mg"
 
@@ -43,6 +44,12 @@ def test_the_json_of_a_publish_hides_a_packages_sas(capsys):
     report(app, Format.JSON, waited=False)
     printed = capsys.readouterr().out
     assert "shop.invalid/app.zip" in printed and SIGNATURE not in printed
+
+
+def test_the_shells_folder_is_not_taken_for_a_password(tmp_path):
+    missing = tmp_path / "missing"
+    done = funcyard("start", missing, env=user_environment(tmp_path) | {"PWD": str(tmp_path)})
+    assert str(missing) in "".join(done.stderr.split())
 
 
 def test_the_stores_log_hides_its_buckets_sas():
