@@ -94,16 +94,20 @@ class Extensions:
         self._made: dict[str, Extension] = {}
 
     def trigger(self, function: str, binding: Binding) -> Trigger:
-        return self._serving(binding, "in").trigger(function, self._resolve(binding))
+        extension, resolved = self._open(binding, "in")
+        return extension.trigger(function, resolved)
 
     def monitor(self, function: str, binding: Binding) -> Monitor:
-        return self._serving(binding, "in").monitor(function, self._resolve(binding))
+        extension, resolved = self._open(binding, "in")
+        return extension.monitor(function, resolved)
 
     def input(self, binding: Binding) -> Input:
-        return self._serving(binding, "in").input(self._resolve(binding))
+        extension, resolved = self._open(binding, "in")
+        return extension.input(resolved)
 
     def output(self, binding: Binding) -> Output:
-        return self._serving(binding, "out").output(self._resolve(binding))
+        extension, resolved = self._open(binding, "out")
+        return extension.output(resolved)
 
     def webhooks(self, invokers: Mapping[Invoker, str]) -> dict[str, Webhook]:
         """The app's webhooks by name. `invokers` gives the type of each function's trigger."""
@@ -124,23 +128,24 @@ class Extensions:
             if hasattr(client, "aclose"):
                 await client.aclose()
 
-    def _serving(self, binding: Binding, direction: str) -> Extension:
+    def _open(self, binding: Binding, direction: str) -> tuple[Extension, Binding]:
+        """The extension that serves a binding, and the binding in the form that it takes."""
         type = str(binding.get("type", ""))
         if not supports(type, direction):
             raise AppConfigError(unsupported(type))
-        return self._get(_FOLDER_OF[type.lower(), direction])
+        folder = _FOLDER_OF[type.lower(), direction]
+        return self._get(folder), self._resolve(binding, _DECLARATIONS[folder])
 
     def _get(self, folder: str) -> Extension:
         if folder not in self._made:
             self._made[folder] = _import(folder)(self.context)
         return self._made[folder]
 
-    def _resolve(self, binding: Binding) -> Binding:
+    def _resolve(self, binding: Binding, declared: Declaration) -> Binding:
         written, settings = lower_keys(dict(binding)), self.context.settings
         for name in ("connection", "connectionStringSetting"):
             _check_connection(name, str(written.get(name.lower()) or "").strip(), settings)
-        folder = _FOLDER_OF.get((str(written.get("type")).lower(), "in"))
-        resolves = folder is None or _DECLARATIONS[folder].resolves_settings
+        resolves = declared.resolves_settings
         # The programming models write null for what the user left out.
         return {
             key: settings.resolve(value) if resolves and isinstance(value, str) else value
