@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import socket
 
 import looptime
 import pytest
@@ -12,6 +13,16 @@ async def virtual_time():
     # The looptime marker would leave fixtures on the real clock.
     loop = looptime.patch_event_loop(asyncio.get_running_loop())
     loop.setup_looptime(start=0, noop_cycles=0, _enabled=True)
+
+
+@pytest.fixture
+def untouched():
+    """The port of a socket of ours that nothing may connect to."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        listening.setblocking(False)
+        yield listening.getsockname()[1]
+        with pytest.raises(BlockingIOError):
+            listening.accept()
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,16 @@
 import contextlib
 import os
-import socket
 
 import pytest
 from aiohttp import web
+from azure.storage.blob import BlobServiceClient
 
 from funcyard_bindings import network
 from tests.support import sources
 from tests.support.authority import Authority
 from tests.support.azurite import Azurite
 from tests.support.brokers import RabbitMQ, Redis, issue_certificate
+from tests.support.sources import unique
 
 # The server's fixture, and the class.
 KINDS = {
@@ -102,13 +103,14 @@ async def app():
 
 
 @pytest.fixture
-def untouched():
-    """The port of a socket of ours that nothing may connect to."""
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        listening.setblocking(False)
-        yield listening.getsockname()[1]
-        with pytest.raises(BlockingIOError):
-            listening.accept()
+def service(azurite):
+    with BlobServiceClient.from_connection_string(azurite.connection_string) as service:
+        yield service
+
+
+@pytest.fixture
+def container(service):
+    return service.create_container(unique("c"))
 
 
 @pytest.fixture

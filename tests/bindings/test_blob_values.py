@@ -6,7 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
-from azure.storage.blob import BlobServiceClient, ContentSettings
+from azure.storage.blob import ContentSettings
 
 from funcyard_bindings.contract import Outcome, Status
 from funcyard_bindings.storage.blobs import transfer
@@ -27,12 +27,6 @@ def small_limits(monkeypatch, tmp_path):
     monkeypatch.setattr(spool, "LARGE_BYTES", 1000)
     monkeypatch.setattr(spool, "PIECE_BYTES", 999)
     monkeypatch.setattr(transfer, "_CHUNK_BYTES", 1500)
-
-
-@pytest.fixture
-def container(azurite):
-    with BlobServiceClient.from_connection_string(azurite.connection_string) as service:
-        yield service.create_container(unique("c"))
 
 
 @pytest.fixture

@@ -20,16 +20,6 @@ SPELLINGS = ("127.0.0.1", "localhost", "[::ffff:127.0.0.1]", "[::ffff:7f00:1]", 
 ODD_SPELLINGS = ("2130706433", "127.1", "0177.0.0.1")  # which aiohttp refuses before the guard can
 
 
-@pytest.fixture
-def untouched():
-    """The port of a socket of ours that nothing may connect to."""
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        listening.setblocking(False)
-        yield listening.getsockname()[1]
-        with pytest.raises(BlockingIOError):
-            listening.accept()
-
-
 class Controller:
     """Gives a monitor apps of one function each, and keeps the error of each."""
 

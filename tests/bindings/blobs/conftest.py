@@ -1,5 +1,4 @@
 import pytest
-from azure.storage.blob import BlobServiceClient
 
 from funcyard_bindings.storage.blobs import inherited_queues, monitor, scan, scanner
 from tests.support.sources import unique
@@ -14,17 +13,6 @@ def quick_passes(request, monkeypatch):
     monkeypatch.setattr(scan, "PAGE_REST_S", 0)
     monkeypatch.setattr(monitor, "_SHORTEST_REST_S", 0)
     monkeypatch.setattr(inherited_queues, "LOOK_EVERY_S", 0)
-
-
-@pytest.fixture
-def service(azurite):
-    with BlobServiceClient.from_connection_string(azurite.connection_string) as service:
-        yield service
-
-
-@pytest.fixture
-def container(service):
-    return service.create_container(unique("c"))
 
 
 @pytest.fixture
