@@ -67,11 +67,8 @@ def binding_data(metadata: Mapping[str, Any], payload: Value) -> dict[str, Any]:
 
 def trigger_metadata(metadata: dict[str, Any], payload: Value) -> dict[str, Any]:
     """What a worker is given. The trigger's own names win, as message objects are built on them."""
-    return _beside(metadata, fields) if (fields := payload_fields(payload)) else metadata
-
-
-def _beside(metadata: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """The metadata, and those of the fields whose names it lacks in any case."""
+    if not (fields := payload_fields(payload)):
+        return metadata
     taken = {name.lower() for name in metadata}
     data = dict(metadata)
     merge(data, {name: field for name, field in fields.items() if name.lower() not in taken})
@@ -81,10 +78,17 @@ def _beside(metadata: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
 def http_metadata(
     body: bytes, query: dict[str, str], params: dict[str, str], headers: dict[str, str]
 ) -> dict[str, Any]:
-    metadata = payload_fields(Value("string", body))
-    merge(metadata, {name: value for name, value in query.items() if name.lower() != "code"})
-    merge(metadata, params)
-    return _beside(metadata, {"Query": query, "Headers": headers})
+    metadata = payload_fields(Value("string", body)) if body else {}
+    if query:
+        merge(metadata, {name: value for name, value in query.items() if name.lower() != "code"})
+    if params:
+        merge(metadata, params)
+    taken = set(map(str.lower, metadata))
+    if "query" not in taken:
+        metadata["Query"] = query
+    if "headers" not in taken:
+        metadata["Headers"] = headers
+    return metadata
 
 
 def expand(text: str, metadata: Mapping[str, Any], function: str) -> str:

@@ -18,6 +18,7 @@ JSON: Headers = [("Content-Type", "application/json; charset=utf-8")]
 _BINARY: Headers = [("Content-Type", "application/octet-stream")]
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_STATUSES = {str(status): status for status in range(200, 600)}  # the usual ones, by their text
 
 Response = tuple[int, Headers, bytes]
 
@@ -60,7 +61,9 @@ def from_plain_value(value: Value | None, *, bound: bool) -> Response:
 
 def status_of(given: object) -> int:
     """As on Azure, a status that is not a whole number, such as an app's own "draft", is 200."""
-    if not re.fullmatch(r"[-+]?[0-9]+", text := str(given).strip()):
+    if status := _STATUSES.get(text := str(given).strip()):
+        return status
+    if not re.fullmatch(r"[-+]?[0-9]+", text):
         return 200
     return integer(text.removeprefix("+"), "The response's status", 200, 999)
 

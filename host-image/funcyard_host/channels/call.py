@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Callable
-from random import getrandbits
+from random import randbytes
 from typing import Any
 
 from funcyard_core import spool
@@ -141,6 +141,8 @@ class Call:
     def binding_data(self, body: bytes, trigger: dict[str, Any]) -> dict[str, Any]:
         """The metadata with all of the payload's fields, which replace its own, as on Azure."""
         metadata = self.metadata(body)
+        if not self.inputs:
+            return metadata
         payload = self.inputs.get(wire.PAYLOAD) or self.inputs.get(trigger["name"])
         if payload is None or str(trigger["type"]).lower() == "timertrigger":
             return metadata
@@ -196,7 +198,8 @@ class Call:
 
 
 def new_traceparent(*, sampled: bool) -> str:
-    return f"00-{getrandbits(128):032x}-{getrandbits(64):016x}-{'01' if sampled else '00'}"
+    ids = randbytes(24).hex()
+    return f"00-{ids[:32]}-{ids[32:]}-{'01' if sampled else '00'}"
 
 
 def is_binary(http: wire.InvokeHttp) -> bool:

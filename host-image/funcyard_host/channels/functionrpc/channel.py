@@ -79,18 +79,24 @@ class FunctionRpcChannel(Adapter):
         return wire.Loaded([function.declared for function in found])
 
     def _heard(self, kind: str, content: Any) -> None:
-        if kind == "rpc_log":
+        if kind == "invocation_response":
+            result = content.result
+            if result.logs:
+                self._log_all(result)
+            if invoked := self._invoked.pop(content.invocation_id, None):
+                self._answered(*invoked, content)
+        elif kind == "rpc_log":
             self._log(content)
         elif kind == "function_load_response_collection":
             for response in content.function_load_responses:
                 self._heard("function_load_response", response)
         elif hasattr(content, "result"):
-            for line in content.result.logs:
-                self._log(line)
-            if kind != "invocation_response":
-                self._loader.hear(kind, content)
-            elif invoked := self._invoked.pop(content.invocation_id, None):
-                self._answered(*invoked, content)
+            self._log_all(content.result)
+            self._loader.hear(kind, content)
+
+    def _log_all(self, result: Any) -> None:
+        for line in result.logs:
+            self._log(line)
 
     def _log(self, line: Any) -> None:
         if (level := log_lines.level_of(line)) >= self._log_level:

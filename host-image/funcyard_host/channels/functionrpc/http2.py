@@ -22,6 +22,7 @@ from h2.settings import SettingCodes
 from funcyard_core.wire.stream import Piece
 from funcyard_core.wire.worker import MAX_FRAME_BYTES
 from funcyard_host.channels.call import nothing
+from funcyard_host.channels.functionrpc.data_frames import DataFrameJoiner
 
 # gRPC's status codes, each at its number.
 _CODES = (
@@ -141,6 +142,7 @@ class Connection(asyncio.Protocol):
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._serve = serve
         self._h2 = H2Connection(H2Configuration(client_side=False))
+        self._joiner = DataFrameJoiner()
         self._rpcs: dict[int, Rpc] = {}
         self._will_flush = False
         self._paused = False
@@ -174,7 +176,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            happened = self._h2.receive_data(data)
+            happened = self._h2.receive_data(self._joiner.join(data))
         except ProtocolError:
             self._give_up()
             return

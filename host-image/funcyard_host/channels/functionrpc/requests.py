@@ -45,28 +45,34 @@ def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: 
     message, body = rpc.StreamingMessage(), http_body.loaded().data
     request, invocation = message.invocation_request, call.invocation
     request.invocation_id, request.function_id = call.invocation_id, function.id
-    binding_data = call.binding_data(body, function.trigger)
     own_wins = call.http is None and to.stack in _MESSAGE_OBJECT_STACKS
+    given = call.trigger_metadata if own_wins else call.binding_data(body, function.trigger)
     as_json = _SENT_AS_JSON.get(function.trigger["lower_type"], ())
-    for name, value in (call.trigger_metadata if own_wins else binding_data).items():
-        if name in as_json and value and value == invocation.metadata.get(name):
-            request.trigger_metadata[name].json = msgspec.json.encode(value)
+    metadata = request.trigger_metadata
+    for name, value in given.items():
+        if type(value) is dict or (
+            name in as_json and value and value == invocation.metadata.get(name)
+        ):
+            metadata[name].json = msgspec.json.encode(value)
         elif value is not None:
-            _fill(request.trigger_metadata[name], value, to.can)
+            _fill(metadata[name], value, to.can)
     for binding in function.inputs:
         name = binding["name"]
         data = request.input_data.add(name=name).data
-        data.SetInParent()
         if call.http and binding["lower_type"] == "httptrigger":
             _fill_http(data.http, call.http, body, to.can)
             if "RpcHttpTriggerMetadataRemoved" not in to.can:
                 for key in (name, "$request"):
-                    request.trigger_metadata[key].CopyFrom(data)
-        elif name in call.inputs:
+                    metadata[key].CopyFrom(data)
+            continue
+        data.SetInParent()
+        if name in call.inputs:
             _fill_input(data, call.inputs[name].loaded(), binding, to.can)
-    trace = call.trace_headers(sample=to.samples)
-    request.trace_context.trace_parent = trace.get("traceparent") or new_traceparent(sampled=False)
-    request.trace_context.trace_state = trace.get("tracestate", "")
+    if trace := call.trace_headers(sample=to.samples):
+        request.trace_context.trace_parent = trace["traceparent"]
+        request.trace_context.trace_state = trace.get("tracestate", "")
+    else:
+        request.trace_context.trace_parent = new_traceparent(sampled=False)
     if invocation.max_retry_count:
         request.retry_context.retry_count = invocation.retry_count
         request.retry_context.max_retry_count = invocation.max_retry_count
@@ -131,25 +137,35 @@ def _fill_references(data: Any, value: Value) -> None:
 
 
 def _fill_http(http: Any, request: InvokeHttp, body: bytes, can: Capabilities) -> None:
-    http.SetInParent()
-    maps = {"headers": request.headers, "query": request.query, "params": request.params}
-    if "HttpUri" in can:
-        maps = {"params": request.params} if "RequiresRouteParameters" in can else {}
-    else:
-        http.method, http.url = request.method, request.url
-        if HEADER in request.headers:
-            http.identities.extend(_identities(request.headers[HEADER]))
-    for field, values in maps.items():
-        drops_empty = field == "query" or (
-            field == "headers" and "IgnoreEmptyValuedRpcHttpHeaders" in can
-        )
-        for name, value in values.items():
-            if "UseNullableValueDictionaryForHttp" in can:
-                getattr(http, f"nullable_{field}")[name].value = value
-            elif value or not drops_empty:
-                getattr(http, field)[name] = value
-    if body and "HttpUri" not in can:
+    if request.params and ("HttpUri" not in can or "RequiresRouteParameters" in can):
+        _fill_map(http, "params", request.params, can, drops_empty=False)
+    if "HttpUri" in can:  # the worker gets the rest as a request of its own
+        http.SetInParent()
+        return
+    http.method, http.url = request.method, request.url
+    drops_empty = "IgnoreEmptyValuedRpcHttpHeaders" in can
+    _fill_map(http, "headers", request.headers, can, drops_empty=drops_empty)
+    if request.query:
+        _fill_map(http, "query", request.query, can, drops_empty=True)
+    if HEADER in request.headers:
+        http.identities.extend(_identities(request.headers[HEADER]))
+    if body:
         _fill_body(http, request, body, can)
+
+
+def _fill_map(
+    http: Any, field: str, values: dict[str, str], can: Capabilities, *, drops_empty: bool
+) -> None:
+    """`drops_empty` applies only to a worker that takes no nullable values."""
+    if "UseNullableValueDictionaryForHttp" in can:
+        nullable = getattr(http, f"nullable_{field}")
+        for name, value in values.items():
+            nullable[name].value = value
+    else:
+        plain = getattr(http, field)
+        for name, value in values.items():
+            if value or not drops_empty:
+                plain[name] = value
 
 
 @lru_cache(maxsize=128)

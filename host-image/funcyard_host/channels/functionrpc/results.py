@@ -10,14 +10,16 @@ from funcyard_core.values import Value
 from funcyard_core.wire.worker import RETURN
 from funcyard_host.aspnet.responses import JSON, TEXT, Response, status_of
 from funcyard_host.channels.call import CallFailed
+from funcyard_host.channels.functionrpc.messages import rpc
 
+_SUCCESS = rpc.StatusResult.Success
 _SAME_SITE = {1: "lax", 2: "strict", 3: "none"}
 _LAST_SECOND = 253402300799  # of the year 9999
 
 
 def failure(result: Any) -> tuple[str, str] | None:
     """The error and stack of a StatusResult, unless it is a success."""
-    if result.status == result.Success:
+    if result.status == _SUCCESS:
         return None
     error = result.exception
     said = ": ".join(filter(None, [error.type, error.message])) or result.result
@@ -33,8 +35,11 @@ def outcome(response: Any) -> tuple[dict[str, Value], Response]:
         raise CallFailed(*failed)
     outputs: dict[str, Value] = {}
     http: Response = (0, [], b"")
-    named = [(output.name, output.data) for output in response.output_data]
-    for name, data in [*named, (RETURN, response.return_value)]:
+    named = [(RETURN, response.return_value)]
+    # Here and below an empty list is not iterated, as protobuf ends a loop by a costly exception.
+    if response.output_data:
+        named[:0] = [(output.name, output.data) for output in response.output_data]
+    for name, data in named:
         if data.HasField("http"):
             http = _response(data.http)
         elif (value := _value(data)) is not None:
@@ -61,8 +66,10 @@ def _value(data: Any) -> Value | None:
 
 def _response(http: Any) -> Response:
     status = status_of(http.status_code)
-    headers = list(http.headers.items())
-    headers += [("Set-Cookie", _cookie(cookie)) for cookie in http.cookies]
+    given = http.headers
+    headers = [(name, given[name]) for name in given] if given else []
+    if http.cookies:
+        headers += [("Set-Cookie", _cookie(cookie)) for cookie in http.cookies]
     value = _value(http.body)
     if value is None or value.kind == "bytes":
         return status, headers, value.data if value else b""
