@@ -5,7 +5,7 @@ TESTBED=${TESTBED:-$PWD/../shared/testbed/testbed}
 IMAGES=(operator frontend packages state host worker-python-3.11 worker-node-20 worker-custom probe-app
     example-worker)
 # .ci/dotnet sets this where it could install a runtime.
-[ -z "${DOTNET_TEST_APPS:-}" ] || IMAGES+=(worker-dotnet-isolated-10.0)
+[ -z "${DOTNET_TEST_APPS:-}" ] || IMAGES+=(worker-dotnet-isolated-{8,10}.0)
 SCRATCH=$(mktemp -d)
 trap 'rm -rf "$SCRATCH"' EXIT
 

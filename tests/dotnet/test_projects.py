@@ -1,10 +1,7 @@
-"""`start`, `check` and `pack` in a project's folder, with the real `dotnet`.
-
-So that they need no NuGet, the projects take their libraries from the built `plain` app. They also
-hold the two files that Microsoft's SDK package would write.
-"""
+"""`start`, `check` and `pack` in a project's folder, with the real `dotnet`."""
 
 import asyncio
+import functools
 import json
 import os
 import re
@@ -19,81 +16,22 @@ import pytest
 
 from funcyard_cli.build.label import Label, read_label
 from funcyard_cli.local.runs import read_snapshot
+from tests.dotnet.project import BUILD_ENVIRONMENT, NO_FEEDS, words, write_project
 from tests.support import dotnet
 from tests.support.local import FUNCYARD, LocalRun, funcyard, user_environment, write_files
 
 pytestmark = pytest.mark.dotnet
 
-PROJECT = """
-    <Project Sdk="Microsoft.NET.Sdk">
-      <PropertyGroup>
-        <TargetFramework>net10.0</TargetFramework>
-        <OutputType>Exe</OutputType>
-        <UseAppHost>false</UseAppHost>
-        {more}
-      </PropertyGroup>
-      <ItemGroup>
-        <Reference Include="../plain/*.dll" Exclude="../plain/App.dll" />
-        <ProjectReference Include="..\\Words\\Words.csproj" />
-        <None Update="{copied}" CopyToOutputDirectory="PreserveNewest" />
-      </ItemGroup>
-    </Project>
-"""
-PROGRAM = """
-    using Microsoft.Azure.Functions.Worker;
-    using Microsoft.Azure.Functions.Worker.Http;
-    using Microsoft.Extensions.Hosting;
-
-    new HostBuilder().ConfigureFunctionsWorkerDefaults().Build().Run();
-
-    public class Functions
-    {
-        public string Hello(HttpRequestData request) =>
-            Words.Greeting + " " + System.Environment.GetEnvironmentVariable("WHOM");
-    }
-"""
-LIBRARY = """
-    <Project Sdk="Microsoft.NET.Sdk">
-      <PropertyGroup><TargetFramework>net10.0</TargetFramework></PropertyGroup>
-    </Project>
-"""
-NO_FEEDS = "<configuration><packageSources><clear /></packageSources></configuration>"
-COPIED = "host.json;worker.config.json;functions.metadata;notes.txt;local.settings.json"
-
-
-def words(greeting):
-    return {
-        "Words/Words.cs": f"public class Words {{ public static string Greeting = {greeting}; }}"
-    }
-
 
 @pytest.fixture(autouse=True)
 def _no_servers_left(monkeypatch):
-    for name in ("MSBUILDDISABLENODEREUSE", "DOTNET_CLI_TELEMETRY_OPTOUT"):
-        monkeypatch.setenv(name, "1")
-    monkeypatch.setenv("DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE", "1")
-    monkeypatch.setenv("UseSharedCompilation", "false")
+    for name, value in BUILD_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture
 def project(tmp_path):
-    def write(more="", copied=COPIED):
-        plain = dotnet.published("plain", tmp_path / "plain")
-        files = {
-            "NuGet.Config": NO_FEEDS,
-            "Words/Words.csproj": LIBRARY,
-            "app/App.csproj": PROJECT.format(more=more, copied=copied),
-            "app/Program.cs": PROGRAM,
-            "app/host.json": {"version": "2.0"},
-            "app/local.settings.json": {"Values": {"WHOM": "tea"}},
-            "app/worker.config.json": (plain / "worker.config.json").read_bytes(),
-            "app/functions.metadata": json.loads((plain / "functions.metadata").read_bytes())[:1],
-            "app/notes.txt": "private",
-            "app/.funcignore": "notes.txt",
-        }
-        return write_files(tmp_path, files | words('"hello"')) / "app"
-
-    return write
+    return functools.partial(write_project, tmp_path)
 
 
 def test_start_builds_and_builds_again_after_an_edit(project, tmp_path):
