@@ -80,7 +80,7 @@ RULES = (
     Rule(
         "MD(Max|Min)BackgroundUpgradePeriod|MDNewSnapshotCheckPeriod",
         Fate.LEFT_OUT,
-        "PowerShell's managed dependencies are not installed. Put them in the Modules folder.",
+        "Managed dependencies are installed when the app is packed. Publish again to upgrade them.",
     ),
     Rule(
         "WEBSITE_JAVA_MAX_HEAP_MB",

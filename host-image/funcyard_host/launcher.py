@@ -57,9 +57,14 @@ class Launcher:
         cwd: Path | None = None,
         *,
         keep_last_words: bool = False,
+        preamble: str = "",
     ) -> None:
-        """Start a worker. `command` is arguments, a shell line, or None for the image's own."""
+        """Start a worker. `command` is arguments, a shell line, or None for the image's own.
+
+        `preamble` is shell lines that run first, before the app's settings can affect them.
+        """
         lines = [f"cd {shlex.quote(str(cwd))} || exit 1"] if cwd else []
+        lines.append(preamble)
         if keep_last_words:
             self._listening = LastWords(self.directory)
             lines.append(SHELL_LINES)

@@ -43,6 +43,14 @@ def rpc_worker(folder, script, python=sys.executable, profiles=(), **description
     }
 
 
+def powershell_worker(folder):
+    """The same for a worker that echoes, in the place of Microsoft's for PowerShell."""
+    return rpc_worker(folder, "echo_worker.py", language="powershell") | {
+        "FUNCTIONS_WORKER_RUNTIME": "powershell",
+        "languageWorkers__powershell__workerDirectory": str(folder),
+    }
+
+
 def handler_app(host=(), **options):
     """Its program has no executable bit, as after a zip on Windows."""
     arguments = ["%FUNCTIONS_CUSTOMHANDLER_PORT% --flag", '"two words"', "%UNSET%"]

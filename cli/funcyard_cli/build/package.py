@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from funcyard_cli.azure_json import is_export
-from funcyard_cli.build import archive, compiled, hooks, packing, python, python_packages
+from funcyard_cli.build import (
+    archive,
+    compiled,
+    hooks,
+    packing,
+    powershell,
+    python,
+    python_packages,
+)
 from funcyard_cli.build.archive import sha256
 from funcyard_cli.build.files import Files, Link, collect, read_funcignore
 from funcyard_cli.build.label import Label, read_label
@@ -107,7 +115,7 @@ def build(
     )
     label = Label(target.stack, target.version, target.architecture if native else None)
     path = scratch / "package.zip"
-    packing.write_zip(files, path, target, _DEPENDENCIES.get(target.stack), handlers)
+    packing.write_zip(files, path, target, _installed(files, target), handlers)
     archive.finish(path, files, label)
     return Package(path, sha256(path), label)
 
@@ -145,6 +153,13 @@ def stage(
     if ".env" in files:
         warning("The package holds .env. If the app does not read it, add it to .funcignore.")
     return files
+
+
+def _installed(files: Files, target: Target) -> Files:
+    if target.stack == "powershell":
+        return powershell.from_cache(files)
+    folder = _DEPENDENCIES.get(target.stack)
+    return {name: file for name, file in files.items() if folder and name.startswith(f"{folder}/")}
 
 
 def _is_built_here(source: Source, target: Target) -> bool:
@@ -191,4 +206,6 @@ def _files(source: Source, target: Target, scratch: Path, home: Path, *, install
         raise CommandError(f"{folder} is empty, or its .funcignore leaves out host.json.")
     if replaced and target.stack == "python":
         files |= python_packages.install(folder.resolve(), files, target, scratch, home.resolve())
+    if install and target.stack == "powershell":
+        files = powershell.with_modules(files, folder, target.settings, scratch)
     return files

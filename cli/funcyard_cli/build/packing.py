@@ -11,9 +11,9 @@ from funcyard_cli.progress import step
 
 
 def write_zip(
-    files: Files, path: Path, target: Target, dependencies: str | None, programs: Collection[str]
+    files: Files, path: Path, target: Target, installed: Files, programs: Collection[str]
 ) -> None:
-    """`dependencies` is their folder in the zip. `programs` are made executable."""
+    """`installed` is those of the files that are dependencies. `programs` are made executable."""
     sizes = archive.check_sizes(files)
     compiler = python.compiler(target) if target.stack == "python" else None
 
@@ -28,9 +28,7 @@ def write_zip(
             archive.add_files(path, _without(part, old), programs, advance)
             archive.add_files(path, old | compiling.result(), (), lambda _: None)
 
-    prefix = f"{dependencies}/"
-    installed = {name: file for name, file in files.items() if name.startswith(prefix)}
-    if dependencies and installed:
+    if installed:
         dependency_zips.provide(
             path, installed, compiler, lambda: add(installed, "files of dependencies")
         )

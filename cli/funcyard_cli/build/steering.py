@@ -11,7 +11,9 @@ from funcyard_cli.local.folder import read_local_settings
 from funcyard_core.errors import AppConfigError
 
 # Those that say where packages come from. The rest of local.settings.json is about the laptop.
-_SOURCES = re.compile(r"(PIP|UV|POETRY|NPM|YARN|CUSTOM_REQUIREMENTSTXT)_.*", re.IGNORECASE)
+_SOURCES = re.compile(
+    r"(PIP|UV|POETRY|NPM|YARN|CUSTOM_REQUIREMENTSTXT)_.*|POWERSHELL_REPOSITORIES", re.IGNORECASE
+)
 _COMMANDS = re.compile(r"(PRE|POST|CUSTOM|RUN)_BUILD_(COMMAND|SCRIPT_PATH)", re.IGNORECASE)
 
 

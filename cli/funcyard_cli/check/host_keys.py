@@ -60,7 +60,7 @@ _KNOWN: HostKeys = {
     "concurrency": _SCALING,
     "healthMonitor": "Workers and hosts that fail are restarted anyway, so it can go.",
     "singleton": "The controller gives each timer's tick to one instance, so it can go.",
-    "managedDependency": "Put the modules that the app needs in its Modules folder.",
+    "managedDependency": {"enabled": True},
     "watchDirectories": _WATCHING,
     "watchFiles": _WATCHING,
     "fileWatchingEnabled": _WATCHING,

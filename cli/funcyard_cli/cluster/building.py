@@ -60,7 +60,7 @@ async def provide_package(
         say(f"{request.path} was made by `funcyard pack`, and is published as it is.")
     else:
         settings = build_settings(source.folder, given, effective.values) if request.build else {}
-        if request.build and not effective.complete and stack in ("python", "node"):
+        if request.build and not effective.complete and stack in ("python", "node", "powershell"):
             warning(
                 "Not all of the app's settings can be read. If one names a private index, give "
                 "it as an environment variable too, or the build will not use it."

@@ -17,6 +17,7 @@ from funcyard_cli.local.builds import Builds
 from funcyard_cli.local.console import Console
 from funcyard_cli.local.debugging import add_debuggers, keep_inspector_from_helpers
 from funcyard_cli.local.driver import ProcessDriver
+from funcyard_cli.local.powershell.roots import provide_modules
 from funcyard_cli.local.processes import Children
 from funcyard_cli.local.project import LocalApp, Project, add_sign_in, load_project
 from funcyard_cli.local.runs import serve_run
@@ -80,6 +81,7 @@ def start(options: StartOptions) -> None:
         add_debuggers(project)
         if options.build:
             builds.provide(project)
+        provide_modules(project, children.directory / "powershell")
         return project
 
     with contextlib.closing(Children()) as children:

@@ -2,6 +2,7 @@
 
 from funcyard_core.wire.channel import Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
+from funcyard_host.channels.functionrpc import powershell
 from funcyard_host.channels.functionrpc.channel import FunctionRpcChannel
 from funcyard_host.channels.functionrpc.launch import read_launch
 from funcyard_host.launcher import Launcher
@@ -25,7 +26,10 @@ class FunctionRpcConnector:
         try:
             arguments = await channel.stream.listen()
             command = f"{launch.command} {arguments}"
-            launcher.start(command, launch.environment, app.directory, keep_last_words=True)
+            preamble = powershell.output_filter(app) if self._stack == "powershell" else ""
+            launcher.start(
+                command, launch.environment, app.directory, keep_last_words=True, preamble=preamble
+            )
             await channel.stream.opened.wait()
         except BaseException:
             channel.close("did not start")

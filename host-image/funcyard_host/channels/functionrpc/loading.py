@@ -1,15 +1,13 @@
 """The conversation that readies one of Microsoft's workers: start, index, then load."""
 
 import asyncio
-from pathlib import Path
 from typing import Any
 
-from funcyard_core.config import is_true
 from funcyard_core.errors import AppConfigError
 from funcyard_core.wire import worker as wire
 from funcyard_host.channels.adapter import HOST_VERSION
 from funcyard_host.channels.base import AppContext
-from funcyard_host.channels.functionrpc import dotnet, functions, results
+from funcyard_host.channels.functionrpc import dotnet, functions, powershell, results
 from funcyard_host.channels.functionrpc.launch import Launch
 from funcyard_host.channels.functionrpc.messages import rpc
 from funcyard_host.channels.functionrpc.stream import Stream
@@ -35,7 +33,7 @@ class Loader:
     async def load(self, load: wire.Load) -> list[functions.RpcFunction]:
         await self._initialise(load.app_directory)
         found = await self._index(load.app_directory) if self._launch.indexes else []
-        found = found or functions.from_files(Path(load.app_directory), load.functions)
+        found = found or functions.from_files(powershell.root(self._app), load.functions)
         await self._load_functions([function for function in found if not function.declared.error])
         return found
 
@@ -68,8 +66,7 @@ class Loader:
         return found
 
     async def _load_functions(self, found: list[functions.RpcFunction]) -> None:
-        section = self._app.host_json.get("manageddependency")
-        managed = isinstance(section, dict) and is_true(section.get("enabled"))
+        managed = powershell.must_download(self._app)
         requests = [
             rpc.FunctionLoadRequest(
                 function_id=function.id,

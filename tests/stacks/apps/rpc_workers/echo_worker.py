@@ -34,6 +34,9 @@ def invoke(request):
             link.outbox.put(b"\xff\xff\xff")
             return
         answer = {"http": {"body": {"string": work(query)}}}
+    elif name == "print":
+        print(http.rawBody.string, flush=True)
+        answer = {"http": {"status_code": "204"}}
     elif name == "repeat":
         answer = {"string": "é" * int(request.input_data[0].data.string)}
     elif name == "respond":
@@ -55,6 +58,7 @@ def invoke(request):
 
 def load(request):
     loads[request.function_id] = MessageToDict(request.metadata)
+    loads[request.function_id]["downloads"] = request.managed_dependency_enabled
     broken = request.metadata.name == "broken"
     result = {"exception": {"message": "No such class"}} if broken else SUCCESS
     return {"function_id": request.function_id, "result": result}

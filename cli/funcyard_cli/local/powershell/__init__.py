@@ -1,0 +1,1 @@
+"""PowerShell's managed dependencies, for builds and for local runs."""
