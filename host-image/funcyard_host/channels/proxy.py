@@ -36,12 +36,13 @@ class Proxy:
             self._idle.pop().close()
 
     async def listens_soon(self, timeout_s: float = READY_TIMEOUT_S) -> bool:
-        delay_s, deadline_s = 0.002, monotonic() + timeout_s
-        while monotonic() < deadline_s:
+        """A wake waits for this, so a try is late by a small share of the time so far at most."""
+        began_s = monotonic()
+        while (waited_s := monotonic() - began_s) < timeout_s:
             with contextlib.suppress(OSError):
                 self._free(await self._connect())
                 return True
-            await asyncio.sleep(delay_s := min(delay_s * 1.3, 0.1))
+            await asyncio.sleep(min(0.002 + waited_s / 50, 0.1))
         return False
 
     def request(

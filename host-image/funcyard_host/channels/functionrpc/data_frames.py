@@ -26,7 +26,8 @@ class DataFrameJoiner:
         if start >= size:
             self._owed -= size
             return data
-        pieces, passed = [], 0
+        pieces: list[bytes] = []
+        passed = 0
         while start + _HEADER.size <= size:
             contents, stream, end = _run(data, start)
             if len(contents) > 1:

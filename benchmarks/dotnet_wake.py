@@ -1,0 +1,153 @@
+"""A .NET app's wake on a placeholder, beside the time its own process needs to start and answer.
+
+Run `python -m benchmarks.dotnet_wake FOLDER...`, where each folder is a built app that answers
+GET /api/hello. With `--cluster` the app is published to the cluster of KUBECONFIG, whose node
+must be this machine for the ratio to mean anything.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import uvloop
+
+from benchmarks.cluster_site import DROWSY, wait_for_placeholders
+from funcyard_core.wire import worker as wire
+from funcyard_host.channels.functionrpc.channel import FunctionRpcChannel
+from funcyard_host.channels.functionrpc.launch import Launch
+from tests.support.cluster import App, Cluster, wait
+from tests.support.local import FUNCYARD, LocalRun
+
+STACK = "dotnet-isolated"
+SETTLE_S = 3  # an idle placeholder imports ahead
+Wake = Callable[[], float]
+
+
+async def own_start_s(folder: Path) -> float:
+    """The app's process, from its start to its first answer, with no platform around it.
+
+    It cannot run without the host's end of FunctionRpc, so that is in this process, and ready.
+    """
+    heard: asyncio.Queue[Any] = asyncio.Queue()
+
+    def receive(message: Any, _: bytes) -> None:
+        if not isinstance(message, wire.Log):
+            heard.put_nowait(message)
+
+    nothing: Any = SimpleNamespace(host_json={}, extensions=None, directory=folder)
+    launch = Launch("", str(folder), {}, indexes=True, built_for="")
+    channel = FunctionRpcChannel(nothing, receive, nothing, launch, STACK)
+    [config] = folder.glob("*.runtimeconfig.json")
+    program = config.name.replace(".runtimeconfig.json", ".dll")
+    command = ["dotnet", program, *(await channel.stream.listen()).split()]
+    environment = {"DOTNET_ROLL_FORWARD": "Major", "FUNCTIONS_WORKER_DIRECTORY": str(folder)}
+    environment["FUNCTIONS_APPLICATION_DIRECTORY"] = str(folder)
+    began_s = time.perf_counter()
+    process = await asyncio.create_subprocess_exec(
+        *command, cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL
+    )
+    try:
+        async with asyncio.timeout(60):
+            await channel.stream.opened.wait()
+            channel.send(wire.Load(str(folder), "", {}, [], "0" * 24, 0))
+            await heard.get()
+            url = "http://app/api/hello"
+            channel.send(wire.InvokeHttp(1, "hello", "GET", url, {}, {}, {}, False, None))
+            answer = await heard.get()
+            assert isinstance(answer, wire.Result) and answer.status == 200, answer
+        return time.perf_counter() - began_s
+    finally:
+        process.kill()
+        await process.wait()
+        channel.close("done")
+
+
+def _first_answer_s(app: Any) -> float:
+    time.sleep(SETTLE_S)
+    began_s = time.perf_counter()
+    assert app.get("/api/hello").status == 200
+    return time.perf_counter() - began_s
+
+
+@contextlib.contextmanager
+def local_run(home: Path, package: Path) -> Iterator[Wake]:
+    def placeholder_waits() -> bool:
+        snapshot = run.snapshot()
+        phases = [each["phase"] for each in snapshot["plans"][0]["placeholders"]]
+        return phases == ["placeholder"] and not snapshot["apps"][0]["instances"]
+
+    def wake() -> float:
+        run.wait(placeholder_waits, "a placeholder")
+        took_s = _first_answer_s(run)
+        run.wait(placeholder_waits, "a placeholder")
+        return took_s
+
+    spec = {"runtime": {"stack": STACK}, "package": {"path": str(package)}, "scale": DROWSY}
+    with LocalRun.of_app(home, {}, spec=spec, plan={"minimumInstances": 1}) as run:
+        run.wait(placeholder_waits, "a placeholder")
+        yield wake
+
+
+@contextlib.contextmanager
+def on_cluster(home: Path, folder: Path) -> Iterator[Wake]:
+    def wake() -> float:
+        took_s = _first_answer_s(app)
+        wait(app.pods, "the app's pod")
+        wait_for_placeholders(namespace, 1)
+        return took_s
+
+    with Cluster(home).new_namespace() as namespace:
+        namespace.plan(minimumInstances=1)
+        command = [*FUNCYARD, "publish", "app", str(folder), "-n", namespace.name]
+        subprocess.run(command, check=True, capture_output=True)
+        (app := App(namespace, "app")).change(scale=DROWSY)
+        wait_for_placeholders(namespace, 1)
+        yield wake
+
+
+def compare(title: str, folder: Path, side: Any, rounds: int) -> None:
+    with open(os.devnull, "w") as unwanted, contextlib.redirect_stdout(unwanted), side as wake:
+        pairs = []
+        for _ in range(rounds):
+            time.sleep(SETTLE_S)
+            pairs.append((uvloop.run(own_start_s(folder)), wake()))
+    own_s, wake_s = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(wake / own for own, wake in pairs)
+    ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    print(f"|{folder.name}|{title}|{wake_s * 1e3:.0f} ms|{own_s * 1e3:.0f} ms|{ratio}|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--cluster", action="store_true")
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    print("|App|Package|Wake|Its own process|Ratio (range)|\n|-|-|-|-|-|")
+    for folder in map(Path.resolve, arguments.folders):
+        with tempfile.TemporaryDirectory() as directory:
+            home = Path(directory)
+            if arguments.cluster:
+                sides = {"Published": on_cluster(home, folder)}
+            else:
+                command = [*FUNCYARD, "pack", str(folder), "--to", str(home / "app.zip")]
+                subprocess.run(command, check=True, capture_output=True)
+                sides = {
+                    "A folder": local_run(home / "folder", folder),
+                    "A zip": local_run(home / "zip", home / "app.zip"),
+                }
+            for title, side in sides.items():
+                compare(title, folder, side, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
