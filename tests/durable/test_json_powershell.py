@@ -54,6 +54,41 @@ def test_its_history_has_the_events_that_schedule_each_step_of_a_retry():
     assert actions == [events.TimerCreated(3, 9000)]
 
 
+def wait(name):
+    return {"ActionType": 6, "ExternalEventName": name}
+
+
+def when(kind, *actions):
+    return {"ActionType": {"any": 11, "all": 12}[kind], "CompoundActions": actions}
+
+
+WAITS = {  # the actions that each reply lists, and the events after which it has really ended
+    "one": ([[wait("Go")]] * 3, ["other", "go"]),
+    "one name twice": ([[wait("a")], *[[wait("a"), wait("a")]] * 2], ["a", "a"]),
+    "either": ([[when("any", wait("a"), wait("b"))]] * 2, ["b"]),
+    "all": ([[when("all", wait("a"), wait("b"), wait("a"))]] * 4, ["a", "b", "a"]),
+}
+
+
+@pytest.mark.parametrize("lists, names", WAITS.values(), ids=list(WAITS))
+def test_the_separate_sdk_is_not_done_while_it_waits_for_an_event(lists, names):
+    replay = JsonAdapter("powershell").replay("one", "e")
+    inputs = [events.ExecutionStarted("Main"), *(events.EventRaised(name, "1") for name in names)]
+    *before, (end,) = (
+        take(replay, 0, event, reply(actions, IsDone=True, SchemaVersion=1))[1]
+        for event, actions in zip(inputs, lists, strict=True)
+    )
+    assert (before, end.status) == ([[]] * len(names), "Completed")
+
+
+def test_a_wait_that_lost_to_a_timer_does_not_hold_the_separate_sdk():
+    replay, race = JsonAdapter("powershell").replay("one", "e"), [when("any", wait("a"), TIMER)]
+    take(replay, 0, events.ExecutionStarted("Main"), reply(race, SchemaVersion=1))
+    fired = events.TimerFired(0, 9000)
+    _, (end,) = take(replay, 9000, fired, reply(race, IsDone=True, SchemaVersion=1))
+    assert end.status == "Completed"
+
+
 def test_a_failure_is_read_from_within_the_worker_s_text():
     thrown = f"Result: no\n\n$OutOfProcData$:{reply(Error='no')}\nStack: at Main"
     replay = JsonAdapter("powershell").replay("one", "e")

@@ -74,6 +74,27 @@ class Listing:
                 actions.append(canceled)
         return actions
 
+    def awaits_event(self, last: Raw, raised: Counter[str]) -> bool:
+        """Whether the list's last entry cannot end without a further external event.
+
+        The waits for one name take its events in order, whatever their letter case.
+        """
+        spare: Counter[str] = Counter()  # events, less the waits before the one that is looked at
+        for name in raised.keys() | self.waits.keys():
+            spare[name.lower()] += raised[name] - self.waits[name]
+        for leaf in self._leaves(last):
+            spare[leaf.external_event_name.lower()] += 1
+
+        def awaits(entry: Raw) -> bool:
+            action = ACTION.read(entry, capitalized=self._capitalized)
+            if action.action_type is Kind.WAIT_FOR_EVENT:
+                spare[name := action.external_event_name.lower()] -= 1
+                return spare[name] < 0
+            parts = [awaits(each) for each in action.compound_actions]
+            return all(parts) if action.action_type is Kind.WHEN_ANY else any(parts)
+
+        return awaits(last)
+
     def _canceled(self, entries: Sequence[Raw]) -> Iterator[events.TimerCanceled]:
         open = self._calls.open
         for index, timers in list(self._timers.items()):

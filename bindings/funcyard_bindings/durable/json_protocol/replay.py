@@ -11,7 +11,7 @@ from funcyard_bindings.durable.json_protocol.calls import Calls
 from funcyard_bindings.durable.json_protocol.carrying import Carrying
 from funcyard_bindings.durable.json_protocol.history import History, Shown
 from funcyard_bindings.durable.json_protocol.listing import Listing
-from funcyard_bindings.durable.json_protocol.values import text
+from funcyard_bindings.durable.json_protocol.values import NULL, text
 from funcyard_core.values import Value
 from funcyard_core.wire.state import Status
 
@@ -50,9 +50,8 @@ class JsonReplay:
         if outcome.succeeded:
             reply = self._read(outcome)
             asked = self._new_actions(reply, turn)
-            end = (
-                ExecutionCompleted(Status.COMPLETED, text(reply.output)) if reply.is_done else None
-            )
+            is_done = reply.is_done and not self._is_blocked(reply, turn)
+            end = ExecutionCompleted(Status.COMPLETED, text(reply.output)) if is_done else None
         else:
             try:
                 data = failures.reply_in(outcome) or b"null"
@@ -84,10 +83,18 @@ class JsonReplay:
 
     def _remember(self, turn: Turn, asked: list[events.Action]) -> None:
         self._history.add(self._parts + self._history.encode(asked, turn.time_ms, clock=False))
-        for event in turn.inputs:
-            if type(event) is events.EventRaised:
-                self._raised[event.name] += 1
+        self._raised.update(_raised_in(turn))
         self._shown, self._parts = [], []
+
+    def _is_blocked(self, reply: replies.OrchestratorReply, turn: Turn) -> bool:
+        """PowerShell's separate SDK also says that it is done while it waits for an event."""
+        if not self._capitalized or reply.schema_version == NULL or reply.output != NULL:
+            return False
+        return any(
+            self._listing.awaits_event(group[-1], self._raised + Counter(_raised_in(turn)))
+            for group in reply.actions
+            if group
+        )
 
     def _read(self, outcome: Outcome) -> replies.OrchestratorReply:
         return replies.ORCHESTRATOR.read(replies.returned(outcome), capitalized=self._capitalized)
@@ -111,3 +118,7 @@ class JsonReplay:
     def _event(self, trigger: bytes) -> Event:
         metadata = {"instanceId": self._instance}
         return Event(Value("string", trigger), metadata, wants_return=True, opaque=True)
+
+
+def _raised_in(turn: Turn) -> list[str]:
+    return [event.name for event in turn.inputs if type(event) is events.EventRaised]

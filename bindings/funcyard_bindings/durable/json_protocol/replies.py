@@ -76,6 +76,7 @@ class OrchestratorReply(_Part):
     custom_status: Raw = NULL
     error: Raw = NULL
     failure_details: Raw = NULL
+    schema_version: Raw = NULL  # of PowerShell's two libraries, only the separate SDK gives one
 
 
 class OperationResult(_Part):
