@@ -206,9 +206,10 @@ def test_start_and_check_install_them_too_and_leave_the_apps_folder_alone(start_
     )
 
     def seen():
-        load = run.post("/api/echo").json()["load"]
-        assert not load["downloads"] and load["scriptFile"] == str(run.folder / "echo/run.ps1")
-        return in_pwsh(Path(load["directory"]).parent, "Get-Core; Get-Own; ./profile.ps1")
+        told = run.post("/api/echo").json()
+        load, first = told["load"], told["first_load"]
+        assert not first["downloads"] and load["directory"] == str(run.folder / "echo")
+        return in_pwsh(Path(first["directory"]).parent, "Get-Core; Get-Own; ./profile.ps1")
 
     assert seen() == "Core 1.10.0\nown\nprofile\n"
     (run.folder / "requirements.psd1").write_text("@{ Core = '2.*' }")

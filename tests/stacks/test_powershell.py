@@ -1,5 +1,7 @@
 """PowerShell apps, with no pwsh and with a worker that echoes what the host tells it."""
 
+import json
+
 import pytest
 
 from funcyard_cli.build.package import Source, stage
@@ -50,6 +52,12 @@ def test_the_workers_trace_of_each_call_is_logged_only_for_debugging(start, leve
         run.wait_for_log("The app's own")
         assert run.find_logs("It failed")
         assert bool(run.find_logs("Log-Message: Invoking")) == (level == "Debug")
+
+
+def test_trigger_metadata_has_sys(start):
+    with start({}) as run:
+        given = json.loads(run.post("/api/echo").json()["trigger_metadata"]["sys"]["json"])
+    assert (given["MethodName"], given.keys()) == ("echo", {"MethodName", "UtcNow", "RandGuid"})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

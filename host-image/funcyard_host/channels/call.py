@@ -3,12 +3,15 @@
 import asyncio
 import logging
 import re
+import uuid
 from collections.abc import AsyncIterator, Callable
 from random import randbytes
+from time import time
 from typing import Any
 
 from funcyard_core import spool
 from funcyard_core.errors import AppConfigError
+from funcyard_core.service import timestamp
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_core.wire.channel import Receiver
@@ -147,6 +150,10 @@ class Call:
         if payload is None or str(trigger["type"]).lower() == "timertrigger":
             return metadata
         return expressions.binding_data(metadata, payload)
+
+    def sys_metadata(self) -> dict[str, Any]:
+        """What Azure adds to every trigger's metadata, as `sys`."""
+        return {"MethodName": self.function, "UtcNow": timestamp(time()), "RandGuid": uuid.uuid4()}
 
     def trace_headers(self, *, sample: bool) -> dict[str, str]:
         """The trace that the call is part of. If there is none, `sample` starts one."""

@@ -4,15 +4,12 @@ import base64
 import binascii
 import contextlib
 import re
-import uuid
-from time import time
 from typing import Any
 
 import msgspec
 from aiohttp import hdrs
 from multidict import istr
 
-from funcyard_core.service import timestamp
 from funcyard_core.values import Value
 from funcyard_core.wire import worker as wire
 from funcyard_host.aspnet.claims import HEADER, ClientPrincipal
@@ -80,11 +77,7 @@ def request(call: Call, bindings: list[dict[str, Any]], http_body: Value) -> byt
     }
     if call.http and metadata.get("Headers") is call.http.headers:
         metadata["Headers"] = {_SPELLINGS.get(k, k): v for k, v in call.http.headers.items()}
-    metadata["sys"] = {
-        "MethodName": call.function,
-        "UtcNow": timestamp(time()),
-        "RandGuid": uuid.uuid4(),
-    }
+    metadata["sys"] = call.sys_metadata()
     if (retry := call.invocation).max_retry_count:
         metadata["RetryContext"] = {
             "RetryCount": retry.retry_count,

@@ -1,6 +1,7 @@
 """The conversation that readies one of Microsoft's workers: start, index, then load."""
 
 import asyncio
+from pathlib import Path
 from typing import Any
 
 from funcyard_core.errors import AppConfigError
@@ -33,7 +34,7 @@ class Loader:
     async def load(self, load: wire.Load) -> list[functions.RpcFunction]:
         await self._initialise(load.app_directory)
         found = await self._index(load.app_directory) if self._launch.indexes else []
-        found = found or functions.from_files(powershell.root(self._app), load.functions)
+        found = found or functions.from_files(Path(load.app_directory), load.functions)
         await self._load_functions([function for function in found if not function.declared.error])
         return found
 
@@ -67,6 +68,8 @@ class Loader:
 
     async def _load_functions(self, found: list[functions.RpcFunction]) -> None:
         managed = powershell.must_download(self._app)
+        if request := powershell.root_request(self._app):
+            self._stream.send(function_load_request=request)
         requests = [
             rpc.FunctionLoadRequest(
                 function_id=function.id,

@@ -1,7 +1,7 @@
 """What is particular to Microsoft's PowerShell worker: its modules, and its own log lines."""
 
 import logging
-from pathlib import Path
+from typing import Any
 
 from funcyard_core.powershell import INSTALLED, ROOT_SETTING, is_managed, requirements_file
 from funcyard_host.channels.base import AppContext
@@ -25,14 +25,19 @@ def output_filter(app: AppContext) -> str:
     return _FILTER if app.log_level > DEBUG else ""
 
 
-def root(app: AppContext) -> Path:
-    """Where the worker finds profile.ps1 and Modules: the app's folder, but for a local run."""
-    return Path(app.environment.get(ROOT_SETTING) or app.directory)
+def root_request(app: AppContext) -> dict[str, Any] | None:
+    """In a local run, a FunctionLoadRequest that only says where profile.ps1 and Modules are.
+
+    The worker looks for them above the first function that it is sent, even if that fails to load.
+    """
+    root = app.environment.get(ROOT_SETTING)
+    return {"function_id": "root", "metadata": {"directory": f"{root}/none"}} if root else None
 
 
 def must_download(app: AppContext) -> bool:
     """Whether the app has managed dependencies that its package lacks."""
-    if not is_managed(app.host_json) or (root(app) / INSTALLED).exists():
+    is_installed = ROOT_SETTING in app.environment or (app.directory / INSTALLED).exists()
+    if is_installed or not is_managed(app.host_json):
         return False
     if requirements := requirements_file(app.directory):
         log.warning(

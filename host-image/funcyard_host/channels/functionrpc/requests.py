@@ -56,6 +56,8 @@ def invocation_message(call: Call, function: RpcFunction, http_body: Value, to: 
             metadata[name].json = msgspec.json.encode(value)
         elif value is not None:
             _fill(metadata[name], value, to.can)
+    if to.stack == "powershell":  # only there is it documented, and it costs every call
+        metadata["sys"].json = msgspec.json.encode(call.sys_metadata())
     for binding in function.inputs:
         name = binding["name"]
         data = request.input_data.add(name=name).data

@@ -47,6 +47,7 @@ def invoke(request):
     else:
         seen = MessageToDict(request, preserving_proto_field_name=True)
         facts = {"argv": sys.argv[1:], "impostor": impostor, "load": loads[request.function_id]}
+        facts["first_load"] = next(iter(loads.values()))
         answer = {"http": {"body": {"string": json.dumps(seen | facts)}}}
     response = {"invocation_id": request.invocation_id, "result": SUCCESS}
     if request.input_data[0].data.HasField("http"):
