@@ -13,11 +13,14 @@ _SUFFIXES = {
     *(".java", ".kt", ".gradle", ".kts", ".properties"),
 }
 _NAMES = {
+    "application.yaml",
+    "application.yml",
     "appsettings.json",
     "appsettings.Development.json",
     "function.json",
     "functions.metadata",
     "host.json",
+    "libs.versions.toml",
     "local.settings.json",
     "package.json",
     "package-lock.json",

@@ -1,22 +1,30 @@
 """The Toolchain of Java projects, under Maven or Gradle with Microsoft's plugin."""
 
-import contextlib
 import os
 import re
 import shutil
-import zipfile
-import zlib
 from pathlib import Path
 
 from funcyard_cli.errors import CommandError
 from funcyard_cli.projects.common import elements, require_program
 from funcyard_cli.tools import run_tool
+from funcyard_core.java import version_needed
 
 _POM = "pom.xml"
 _GRADLE_BUILDS = ("build.gradle", "build.gradle.kts")
 _GRADLE_SETTINGS = ("settings.gradle", "settings.gradle.kts")
 _STAGING = "azure-functions"  # the plugins write an app to OUTPUT/azure-functions/NAME
-_CLASS_VERSION_OF_JAVA_0 = 44
+_MAVEN_PLUGIN = "azure-functions-maven-plugin"
+_GRADLE_PLUGIN = "com.microsoft.azure.azurefunctions"
+_GRADLE_SCRIPT = Path(__file__).with_name("modules.gradle")
+# Each program's wrapper, and the file without which that cannot run.
+_WRAPPERS = {
+    "mvn": ("mvnw", ".mvn/wrapper/maven-wrapper.properties"),
+    "gradle": ("gradlew", "gradle/wrapper/gradle-wrapper.jar"),
+}
+_NO_TELEMETRY = "-DallowTelemetry=false"
+# Extensions are for Microsoft's host, and the plugin would need Core Tools to install them.
+_NO_EXTENSIONS = "-Dfunctions.skipInstallExtensions=true"
 
 
 def is_project(folder: Path) -> bool:
@@ -28,7 +36,10 @@ def is_built(folder: Path) -> bool:
 
 
 def is_output(folder: Path) -> bool:
-    return folder.name in ("target", "build", "bin") and is_project(folder.parent)
+    if folder.name not in ("target", "build", "bin"):
+        return False
+    # A Gradle module may have no build file of its own.
+    return is_project(folder.parent) or (folder.parent / "src").is_dir()
 
 
 def sources(folder: Path) -> list[Path]:
@@ -45,22 +56,25 @@ def build(folder: Path, scratch: Path, *, release: bool) -> Path:
     """It cleans first, or a function whose source has gone could live on as a class."""
     folder, root = folder.resolve(), _root(folder)
     if _has(folder, _POM):
-        tool, plugin, output, place = "Maven", "azure-functions-maven-plugin", "target", root
-        command = [*_program(root, "mvn", "mvnw"), "--batch-mode", "--quiet", "-DskipTests"]
+        tool, plugin, output, place = "Maven", _MAVEN_PLUGIN, "target", root
+        command = [*_program(root, "mvn"), "--batch-mode", "--quiet", "-DskipTests"]
         if root != folder:
             command += ["--projects", os.path.relpath(folder, root), "--also-make"]
-        command += ["clean", "package"]
+        command += [_NO_TELEMETRY, _NO_EXTENSIONS, "clean", "package"]
     else:
-        tool, plugin, output, place = "Gradle", "azurefunctions", "build", folder
-        command = _program(root, "gradle", "gradlew")
-        command += ["--quiet", "clean", "azureFunctionsPackage"]
+        tool, plugin, output, place = "Gradle", _GRADLE_PLUGIN, "build", folder
+        command = [*_program(root, "gradle"), "--quiet", "--init-script", str(_GRADLE_SCRIPT)]
+        command += [_NO_TELEMETRY, "clean", "azureFunctionsPackage"]
     run_tool(command, place, f"{tool} could not build {folder.name}:")
-    staging = folder / output / _STAGING
-    apps = [path.parent for path in staging.glob("*/host.json")]
+    apps = [path.parent for path in folder.glob(f"{output}/{_STAGING}/*/host.json")]
     if len(apps) != 1:
+        remedy = f"The project needs a function, and Microsoft's plugin `{plugin}` to package it."
+        if staged := sorted(folder.glob(f"*/**/{output}/{_STAGING}/*/host.json")):
+            modules = " or ".join(str(path.parents[3]) for path in staged)
+            remedy = f"Name the folder of the app's own module: {modules}."
         raise CommandError(
-            f"{tool} wrote {len(apps)} apps in {staging}, and should write one. The project "
-            f"needs a host.json, and Microsoft's plugin `{plugin}` to package it."
+            f"{tool} wrote {len(apps)} apps in {folder / output / _STAGING}, and should write "
+            f"one. {remedy}"
         )
     # A copy, since the next build of a sibling module may clean this one.
     shutil.rmtree(scratch, ignore_errors=True)
@@ -70,35 +84,35 @@ def build(folder: Path, scratch: Path, *, release: bool) -> Path:
 
 def built_for(folder: Path, project: Path | None) -> str:
     """The later of what its classes need, and what its project asks Azure for."""
-    versions = [_class_version(jar) for jar in folder.glob("*.jar")]
+    versions = [version_needed(jar) for jar in folder.glob("*.jar")]
     return str(max([*versions, _asked_of_azure(project) if project else 0]) or "")
-
-
-def _class_version(jar: Path) -> int:
-    with contextlib.suppress(zipfile.BadZipFile, zlib.error), zipfile.ZipFile(jar) as archive:
-        # Classes for later versions, and module-info, are passed over by a Java too old for them.
-        for name in archive.namelist():
-            if name.endswith(".class") and not re.search("^META-INF/|module-info", name):
-                with archive.open(name) as reader:
-                    return max(0, int.from_bytes(reader.read(8)[6:]) - _CLASS_VERSION_OF_JAVA_0)
-    return 0
 
 
 def _asked_of_azure(project: Path) -> int:
     """The plugin's `javaVersion`, which is written as 17, "Java 17" or 1.8."""
-    if _has(project, _POM):
-        text = next(iter(_pom_texts(project, "javaVersion")), "")
-        if named := re.fullmatch(r"\$\{(.+)\}", text):
-            values = _pom_texts(project, named[1]) + _pom_texts(_root(project), named[1])
-            text = next(iter(values), "")
-    else:
-        scripts = (project / name for name in _GRADLE_BUILDS if _has(project, name))
-        code = "".join(path.read_text(errors="replace") for path in scripts)
-        # In Kotlin it is a call: javaVersion("17").
-        given = re.search(r"""^(?:(?!//).)*\bjavaVersion\s*[=(]\s*['"](.*?)['"]""", code, re.M)
-        text = given[1] if given else ""
+    text = _maven_setting(project) if _has(project, _POM) else _gradle_setting(project)
     found = re.fullmatch(r"(?i:java\s*)?(?:1\.)?([0-9]{1,2})", text)
     return int(found[1]) if found else 0
+
+
+def _maven_setting(project: Path) -> str:
+    """A module inherits the plugin's configuration, and properties, from the POMs above it."""
+    folder, root = project.resolve(), _root(project)
+    folders = [folder, *(each for each in folder.parents if each.is_relative_to(root)), root]
+
+    def nearest(name: str) -> str:
+        return next((text for each in folders for text in _pom_texts(each, name)), "")
+
+    text = nearest("javaVersion")
+    return nearest(named[1]) if (named := re.fullmatch(r"\$\{(.+)\}", text)) else text
+
+
+def _gradle_setting(project: Path) -> str:
+    """Only a literal can be read. In Kotlin it is a call: javaVersion("17")."""
+    scripts = (project / name for name in _GRADLE_BUILDS if _has(project, name))
+    code = "".join(path.read_text(errors="replace") for path in scripts)
+    given = re.search(r"""^(?:(?!//).)*\bjavaVersion\s*[=(]\s*['"](.*?)['"]""", code, re.M)
+    return given[1] if given else ""
 
 
 def _root(folder: Path) -> Path:
@@ -112,12 +126,12 @@ def _root(folder: Path) -> Path:
     return root
 
 
-def _program(root: Path, name: str, wrapper: str) -> list[str]:
+def _program(root: Path, name: str) -> list[str]:
     """The project's wrapper, which has the version that it needs, or else the machine's own."""
-    path = root / wrapper
-    # One that was checked out on Windows has line ends that no shell can read.
-    if path.is_file() and b"\r\n" not in path.read_bytes():
-        return ["bash", str(path)]
+    script, support = (root / each for each in _WRAPPERS[name])
+    # A .gitignore often drops its support, and Windows gives it line ends that no shell can read.
+    if script.is_file() and support.is_file() and b"\r\n" not in script.read_bytes():
+        return ["bash", str(script)]
     require_program(name, root)
     return [name]
 
