@@ -22,6 +22,8 @@ _TEE_ENDS_S = 1  # unless a child of the worker still holds its standard error
 _UNHANDLED = re.compile(r'^(?:Unhandled exception\.|Exception in thread "main") ?', re.MULTILINE)
 _NO_FRAMEWORK = re.compile(r"^Framework: '([\w.]+)', version '(\d+\.\d+)", re.MULTILINE)
 _NO_RUNTIME = re.compile(r"\b(dotnet|java)\W*: (?:not found|No such file)")
+# Microsoft's worker.config.json has every JVM say this first.
+_NO_VERIFY = re.compile(r"^.* VM warning: Options -Xverify:none .*\n", re.MULTILINE)
 
 
 class LastWords:
@@ -74,4 +76,4 @@ def cause(text: str) -> str:
         )
     if thrown := [*_UNHANDLED.finditer(text)]:
         return "\n".join(text[thrown[-1].end() :].strip().splitlines()[:_SHOWN_LINES])
-    return "\n".join(text.strip().splitlines()[-_SHOWN_LINES:])
+    return "\n".join(_NO_VERIFY.sub("", text).strip().splitlines()[-_SHOWN_LINES:])

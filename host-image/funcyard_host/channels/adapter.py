@@ -7,7 +7,7 @@ import signal
 from collections.abc import Coroutine
 from typing import Any
 
-from funcyard_core.errors import AppConfigError
+from funcyard_core.errors import AppConfigError, CannotRun
 from funcyard_core.reasons import Reason
 from funcyard_core.service import spawn
 from funcyard_core.wire import worker as wire
@@ -109,7 +109,8 @@ class Adapter:
         try:
             self.reply(await self.load(load))
         except AppConfigError as error:
-            self.reply(wire.Loaded([], str(error), Reason.IMPORT_ERROR))
+            reason = Reason.CANNOT_RUN if isinstance(error, CannotRun) else Reason.IMPORT_ERROR
+            self.reply(wire.Loaded([], str(error), reason))
         except Exception as error:
             self.close(f"loading raised {type(error).__name__}")
             raise

@@ -2,9 +2,9 @@
 
 from funcyard_core.wire.channel import Receiver
 from funcyard_host.channels.base import AppContext, WorkerChannel
-from funcyard_host.channels.functionrpc import powershell
 from funcyard_host.channels.functionrpc.channel import FunctionRpcChannel
 from funcyard_host.channels.functionrpc.launch import read_launch
+from funcyard_host.channels.functionrpc.output import output_filter
 from funcyard_host.launcher import Launcher
 
 
@@ -26,7 +26,7 @@ class FunctionRpcConnector:
         try:
             arguments = await channel.stream.listen()
             command = f"{launch.command} {arguments}"
-            preamble = powershell.output_filter(app) if self._stack == "powershell" else ""
+            preamble = output_filter(self._stack, app)
             launcher.start(
                 command, launch.environment, app.directory, keep_last_words=True, preamble=preamble
             )

@@ -18,6 +18,7 @@ from funcyard_host.channels.base import AppContext
 from funcyard_host.channels.call import Call, CallFailed
 from funcyard_host.channels.functionrpc import log_lines, read_ahead, results
 from funcyard_host.channels.functionrpc.functions import RpcFunction
+from funcyard_host.channels.functionrpc.java_loading import JavaLoader
 from funcyard_host.channels.functionrpc.launch import Launch
 from funcyard_host.channels.functionrpc.loading import Loader
 from funcyard_host.channels.functionrpc.requests import Recipient, invocation_message
@@ -40,7 +41,7 @@ class FunctionRpcChannel(Adapter):
     ) -> None:
         super().__init__(launcher, receive, app)
         self.stream = Stream(self._heard, self.close, app.extensions)
-        self._loader = Loader(self.stream, app, launch)
+        self._loader = (JavaLoader if stack == "java" else Loader)(self.stream, app, launch)
         self._capabilities = self._loader.capabilities
         self._recipient = Recipient(stack, self._capabilities, self.samples)
         self._functions: dict[str, RpcFunction] = {}

@@ -13,7 +13,8 @@ from funcyard_core.dotnet import WORKER_CONFIG as CONFIG
 from funcyard_core.errors import AppConfigError, CannotRun
 from funcyard_host.channels import command
 from funcyard_host.channels.base import AppContext
-from funcyard_host.channels.functionrpc import dotnet
+from funcyard_host.channels.functionrpc import dotnet, java
+from funcyard_host.options import Options
 
 _VERSION = "FUNCTIONS_WORKER_RUNTIME_VERSION"
 _OS = "OSX" if sys.platform == "darwin" else "LINUX"
@@ -54,7 +55,8 @@ def read_launch(stack: str, launcher_directory: Path, app: AppContext) -> Launch
     if stack in _CONCURRENCY:
         environment.setdefault(_CONCURRENCY[stack], "1000")
     description = _description(lower_keys(read_json(path)), Settings(environment))
-    line = _command_line(description, directory, environment)
+    first = java.jvm_options(Options.from_environment(), environment) if stack == "java" else []
+    line = _command_line(description, first, directory, environment)
     indexes = is_true(description.get("workerindexing"))
     return Launch(line, directory, environment, indexes, built_for)
 
@@ -102,7 +104,11 @@ def _holds(condition: dict[str, Any], settings: Settings) -> bool:
     return bool(value and re.search(condition["conditionexpression"], value))
 
 
-def _command_line(description: dict[str, Any], directory: str, environment: dict[str, str]) -> str:
+def _command_line(
+    description: dict[str, Any], first: list[str], directory: str, environment: dict[str, str]
+) -> str:
+    """`first` is shell words that go before the description's arguments."""
+
     def arguments(key: str) -> list[str]:
         given = description.get(key)
         if isinstance(given, list):
@@ -124,6 +130,7 @@ def _command_line(description: dict[str, Any], directory: str, environment: dict
     defaults = {_VERSION: default_version, "JAVA_HOME": "/usr"}
     words = [
         command.shell_word(program, defaults),
+        *first,
         *arguments("arguments"),
         *arguments("extraarguments"),
         *([command.shell_word(str(Path(directory, worker)), defaults)] if worker else []),

@@ -1,6 +1,7 @@
 """The conversation that readies one of Microsoft's workers: start, index, then load."""
 
 import asyncio
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from funcyard_host.channels.functionrpc.stream import Stream
 class Loader:
     def __init__(self, stream: Stream, app: AppContext, launch: Launch) -> None:
         self.capabilities: dict[str, str] = {}  # those that the worker has turned on
+        self.runtime_version = ""  # in the worker's words
         self._stream = stream
         self._app = app
         self._launch = launch
@@ -48,9 +50,8 @@ class Loader:
         response = await self._expect("worker_init_response")
         if error := self._load_error(response.result):
             raise AppConfigError(error)
-        dotnet.warn_of_later_runtime(
-            self._launch.built_for, response.worker_metadata.runtime_version
-        )
+        self.runtime_version = response.worker_metadata.runtime_version
+        dotnet.warn_of_later_runtime(self._launch.built_for, self.runtime_version)
         self.capabilities |= {name: value for name, value in response.capabilities.items() if value}
 
     async def _index(self, app_directory: str) -> list[functions.RpcFunction]:
@@ -86,6 +87,12 @@ class Loader:
         else:
             for request in requests:
                 self._stream.send(function_load_request=request)
+        await self.await_loads(found, answers)
+
+    async def await_loads(
+        self, found: list[functions.RpcFunction], answers: Mapping[str, asyncio.Future[Any]]
+    ) -> None:
+        """Note each function's error, if any. `answers` are the worker's, by function id."""
         for function in found:
             function.declared.error = self._load_error((await answers[function.id]).result)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from funcyard_core.wire import worker as wire
+from funcyard_host.channels.functionrpc import java
 from funcyard_host.logs import DEBUG, INFORMATION
 
 _MAX_LENGTH = 64 << 10
@@ -20,7 +21,11 @@ def level_of(line: Any) -> int:
     if kind == _METRIC or level >= _NONE:
         return -1
     # The worker's own logs become Debug. ASP.NET's hold each URL, and so any key in it.
-    if level == INFORMATION and (kind == _SYSTEM or line.category.startswith(_WEB_SERVER_LOGS)):
+    if level == INFORMATION and (
+        kind == _SYSTEM
+        or line.category.startswith(_WEB_SERVER_LOGS)
+        or line.message.endswith(java.CALL_LOG_END)
+    ):
         return DEBUG
     return level
 
@@ -28,7 +33,8 @@ def level_of(line: Any) -> int:
 def log(line: Any, level: int, call_id: int, function: str) -> wire.Log:
     text = line.message
     if line.HasField("exception"):
-        parts = (line.exception.message, line.exception.stack_trace)
+        message, stack = line.exception.message, java.apps_stack(line.exception.stack_trace)
+        parts = (stack,) if message in stack.partition("\n")[0] else (message, stack)
         text = "\n".join([text, *(part for part in parts if part not in text)])
     event = line.event_id if line.event_id != _NO_EVENT else ""
     named = (line.category[:_MAX_NAME_LENGTH], event[:_MAX_NAME_LENGTH])

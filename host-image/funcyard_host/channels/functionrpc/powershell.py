@@ -5,24 +5,14 @@ from typing import Any
 
 from funcyard_core.powershell import INSTALLED, ROOT_SETTING, is_managed, requirements_file
 from funcyard_host.channels.base import AppContext
-from funcyard_host.logs import DEBUG
 
 log = logging.getLogger("funcyard.host")
 
-# The worker prints a trace of each call, and an empty line, for Azure's host to filter out. Here
-# its output goes straight to the container's log. Not every `grep` can pass lines on at once.
-_FILTER = """\
-if echo | grep -aq --line-buffered '' 2>/dev/null &&
-    rm -f "$FUNCYARD_SLOT/stdout" && mkfifo "$FUNCYARD_SLOT/stdout"; then
-    (grep -avE --line-buffered '^$|^LanguageWorkerConsoleLog[^{]*[{]( [A-Za-z]+-Id: [^;]*;)* \
-Log-Level: (Trace|Debug|Information);' <"$FUNCYARD_SLOT/stdout" &)
-    exec >"$FUNCYARD_SLOT/stdout"
-fi"""
-
-
-def output_filter(app: AppContext) -> str:
-    """Shell lines to run before the worker. With Debug logs it is left to say everything."""
-    return _FILTER if app.log_level > DEBUG else ""
+# A pattern for `grep -E`: the worker prints a trace of each call, and an empty line.
+OWN_OUTPUT = (
+    "^$|^LanguageWorkerConsoleLog[^{]*[{]( [A-Za-z]+-Id: [^;]*;)* "
+    "Log-Level: (Trace|Debug|Information);"
+)
 
 
 def root_request(app: AppContext) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from funcyard_core.values import Value
 from funcyard_core.wire.worker import RETURN
 from funcyard_host.aspnet.responses import JSON, TEXT, Response, status_of
 from funcyard_host.channels.call import CallFailed
+from funcyard_host.channels.functionrpc import java
 from funcyard_host.channels.functionrpc.messages import rpc
 
 _SUCCESS = rpc.StatusResult.Success
@@ -26,7 +27,7 @@ def failure(result: Any) -> tuple[str, str] | None:
     unsaid = (
         "The call was cancelled." if result.status == result.Cancelled else "It gave no reason."
     )
-    return said or unsaid, error.stack_trace
+    return said or unsaid, java.apps_stack(error.stack_trace)
 
 
 def outcome(response: Any) -> tuple[dict[str, Value], Response]:
