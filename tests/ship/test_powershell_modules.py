@@ -162,6 +162,15 @@ def test_an_exact_version_is_asked_for_once(build, public):
     assert installed(first) == installed(second) == ["Core 1.9.0", "Mail 3.0.0"]
 
 
+def test_a_module_that_is_long_unused_is_dropped(build, tmp_path):
+    build("@{ Core = '1.0.0'; Mail = '3.*' }")
+    for path in (tmp_path / "cache/funcyard/powershell").iterdir():
+        os.utime(path, (0, 0))
+    build("@{ Core = '1.0.0' }")
+    kept = (tmp_path / "cache").glob("funcyard/powershell/*/Modules/*/*")
+    assert [(path.parent.name, path.name) for path in kept] == [("Core", "1.0.0")]
+
+
 def test_a_run_keeps_its_versions_for_a_day_or_while_the_repository_is_away(public, tmp_path):
     (requirements := tmp_path / "requirements.psd1").write_text("@{ Core = '2.*' }")
 

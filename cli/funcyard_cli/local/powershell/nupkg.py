@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zipfile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,6 +16,10 @@ _VERSION = re.compile(r"ModuleVersion['\"]?\s*=\s*['\"]?(\d+(?:\.\d+){1,3})", re
 
 def unpack(nupkg: Path, name: str, version: str, modules: Path) -> None:
     """Into a folder below `modules`. It uses the folder of the .nupkg as scratch space."""
+    if not zipfile.is_zipfile(nupkg):
+        raise BadPackage(
+            "What was downloaded is not a package. Check the repository and any proxy."
+        )
     unpack_zip(nupkg, raw := nupkg.with_name("raw"))
     # NuGet escapes the names in a package as in a URL.
     files = {
@@ -33,9 +38,8 @@ def unpack(nupkg: Path, name: str, version: str, modules: Path) -> None:
     # On Linux the folder must be spelled as the manifest is, whatever the repository calls it.
     folder = modules / Path(manifest).stem / _as_in_manifest(version, files[manifest])
     for each, path in files.items():
-        if "\0" in each or not (target := Path(os.path.normpath(folder / each))).is_relative_to(
-            folder
-        ):
+        target = Path(os.path.normpath(folder / each))
+        if "\0" in each or not target.is_relative_to(folder):
             raise BadPackage(f"Its file {each[:200]!r} leads out of its folder. Tell its author.")
         if not _OF_NUGET.fullmatch(each):
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@
 # Versions are compared here, because PSResourceGet has a NuGet v2 server compare them as text.
 $ErrorActionPreference = 'Stop'
 $ProgressPreference = 'SilentlyContinue'
-$request = Get-Content -Raw request.json | ConvertFrom-Json
+$request = Get-Content -Raw -LiteralPath request.json | ConvertFrom-Json
 $MaxEntries = 50  # as in Microsoft's worker
 $MaxModules = 1000
 
@@ -148,4 +148,4 @@ try {
 } catch {
     $answer = @{ fault = "$_" }
 }
-$answer | ConvertTo-Json -Depth 5 | Set-Content answer.json
+$answer | ConvertTo-Json -Depth 5 | Set-Content -LiteralPath answer.json

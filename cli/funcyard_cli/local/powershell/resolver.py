@@ -156,12 +156,9 @@ def _use(modules: list[Module]) -> None:
 
 
 def _evict() -> None:
-    for path in _cache().iterdir():
-        with suppress(OSError):  # another build is doing the same
-            if time.time() - path.stat().st_mtime <= _KEPT_S:
-                continue
-            if path.is_file():
-                path.unlink()
-            else:
-                (path / _ABOUT).unlink(missing_ok=True)
-                shutil.rmtree(path)
+    """Entries are moved away first, so that none is ever found half deleted."""
+    with tempfile.TemporaryDirectory(dir=_cache()) as doomed:
+        for path in _cache().iterdir():
+            with suppress(OSError):  # another build is doing the same
+                if time.time() - path.stat().st_mtime > _KEPT_S:
+                    path.rename(Path(doomed, path.name))
