@@ -9,7 +9,9 @@ ARG VERSION
 ENV FUNCYARD_WORKER_DIRECTORY=/opt/funcyard/worker \
     FUNCTIONS_WORKER_RUNTIME_VERSION=${VERSION} \
     POWERSHELL_TELEMETRY_OPTOUT=1
-COPY --from=worker /azure-functions-host/workers/powershell /opt/funcyard/worker
+# Its workers for other versions of PowerShell need another .NET.
+COPY --from=worker /azure-functions-host/workers/powershell/${VERSION} /opt/funcyard/worker/${VERSION}
+COPY --from=worker /azure-functions-host/workers/powershell/worker.config.json /opt/funcyard/worker/
 COPY worker-images/launcher/funcyard_launcher/launcher.sh /opt/funcyard/
 USER 10001:10001
 ENTRYPOINT ["/bin/sh", "/opt/funcyard/launcher.sh"]
