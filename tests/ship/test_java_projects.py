@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from funcyard_cli.check.subjects import find_subjects
 from funcyard_cli.errors import CommandError
 from funcyard_cli.local import code_files
 from funcyard_cli.projects import java
@@ -60,6 +61,20 @@ def test_a_wrapper_is_used_if_it_can_run(build, files, program):
 def test_the_top_of_a_project_is_refused_with_the_name_of_the_apps_module(build, files):
     with pytest.raises(CommandError, match=r"the app's own module: \S+/all/app\.$"):
         build(files, module=".")
+
+
+def test_a_plugin_that_wants_core_tools_is_answered_with_a_bundle(build):
+    failing = "echo 'Core Tools is too old to support function extension installation'; exit 1"
+    with pytest.raises(CommandError, match=r'Add this to host\.json: "extensionBundle"'):
+        build(GRADLE | GRADLEW | {"gradlew": failing})
+
+
+def test_a_check_finds_a_module_whose_host_json_is_elsewhere(tmp_path):
+    pom = "<project><artifactId>azure-functions-maven-plugin</artifactId></project>"
+    copies = ("app/src/main/resources", "app/target/azure-functions/name")
+    files = {"pom.xml": pom, "app/pom.xml": pom} | {f"{each}/host.json": {} for each in copies}
+    [subject] = find_subjects([write_files(tmp_path, files)], [])
+    assert subject.path == tmp_path / "app"
 
 
 def test_a_module_inherits_its_java_version(tmp_path):

@@ -49,7 +49,7 @@ def test_the_jvm_gets_options_first_and_its_traces_are_not_logged(start_app, tmp
 
 
 def test_in_a_pod_the_heaps_share_half_of_its_memory():
-    pod = SimpleNamespace(shares_machine=False, memory_bytes=3000, workers=3)
+    pod = SimpleNamespace(shares_machine=False, address="10.0.0.1", memory_bytes=3000, workers=3)
     wanted = {"-XX:MaxRAM=1000", "-XX:MaxRAMPercentage=50", "-Duser.home=/home"}
     assert wanted < set(java.jvm_options(pod, {}))
     own = java.jvm_options(pod, {"JAVA_TOOL_OPTIONS": "-XX:MaxRAMPercentage=70"})

@@ -11,6 +11,7 @@ from funcyard_cli.check.report import AppReport
 from funcyard_cli.errors import CommandError
 from funcyard_cli.local import code_files, folder
 from funcyard_cli.local.project import LocalApp, load_project
+from funcyard_cli.projects import java
 from funcyard_core.errors import AppConfigError
 from funcyard_core.redaction import redact
 from funcyard_core.resources import DEFAULT_PLAN, FunctionPlanSpec
@@ -65,7 +66,8 @@ def _apps_within(root: Path) -> Iterator[Path]:
     """The topmost folders that hold an app. Those below one are its tests or its build output."""
     found: set[Path] = set()
     for place, names in code_files.walk(root):
-        if found.isdisjoint(place.parents) and not _APP_FILES.isdisjoint(names):
+        is_app = not _APP_FILES.isdisjoint(names) or java.is_app(place)
+        if is_app and found.isdisjoint(place.parents):
             found.add(place)
             yield place
         if root in found:

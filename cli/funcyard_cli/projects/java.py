@@ -7,7 +7,7 @@ from pathlib import Path
 
 from funcyard_cli.errors import CommandError
 from funcyard_cli.projects.common import elements, require_program
-from funcyard_cli.tools import run_tool
+from funcyard_cli.tools import ToolFailed, run_tool
 from funcyard_core.java import version_needed
 
 _POM = "pom.xml"
@@ -24,11 +24,19 @@ _WRAPPERS = {
 }
 _NO_TELEMETRY = "-DallowTelemetry=false"
 # Extensions are for Microsoft's host, and the plugin would need Core Tools to install them.
+# Gradle's plugin has no such option.
 _NO_EXTENSIONS = "-Dfunctions.skipInstallExtensions=true"
 
 
 def is_project(folder: Path) -> bool:
     return _has(folder, _POM, *_GRADLE_BUILDS) and not is_built(folder)
+
+
+def is_app(folder: Path) -> bool:
+    """Whether it is a module that Microsoft's plugin packages. That needs no host.json."""
+    files = (folder / name for name in (_POM, *_GRADLE_BUILDS) if _has(folder, name))
+    code = "".join(path.read_text(errors="replace") for path in files)
+    return (_MAVEN_PLUGIN in code or _GRADLE_PLUGIN in code) and (folder / "src").is_dir()
 
 
 def is_built(folder: Path) -> bool:
@@ -65,7 +73,16 @@ def build(folder: Path, scratch: Path, *, release: bool) -> Path:
         tool, plugin, output, place = "Gradle", _GRADLE_PLUGIN, "build", folder
         command = [*_program(root, "gradle"), "--quiet", "--init-script", str(_GRADLE_SCRIPT)]
         command += [_NO_TELEMETRY, "clean", "azureFunctionsPackage"]
-    run_tool(command, place, f"{tool} could not build {folder.name}:")
+    try:
+        run_tool(command, place, f"{tool} could not build {folder.name}:")
+    except ToolFailed as failed:
+        if "function extension installation" not in failed.output:
+            raise
+        raise CommandError(
+            f"Microsoft's {tool} plugin needs Core Tools for an app with no extension bundle. Add "
+            'this to host.json: "extensionBundle": {"id": '
+            '"Microsoft.Azure.Functions.ExtensionBundle", "version": "[4.*, 5.0.0)"}'
+        ) from None
     apps = [path.parent for path in folder.glob(f"{output}/{_STAGING}/*/host.json")]
     if len(apps) != 1:
         remedy = f"The project needs a function, and Microsoft's plugin `{plugin}` to package it."

@@ -19,7 +19,7 @@ def jvm_options(instance: Options, environment: Mapping[str, str]) -> list[str]:
     """Defaults that go first on the command line, so that the app's own options win."""
     # A JVM that cannot start would say why on standard output, of which no last words are kept.
     always = ["-XX:+DisplayVMOutputToStderr"]
-    if instance.shares_machine:
+    if instance.shares_machine or not instance.address:  # `check` has no address
         return always
     in_a_pod = {
         # The heaps get half of the pod, and leave the rest for the JVMs' own memory and the host.
