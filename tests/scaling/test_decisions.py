@@ -87,6 +87,13 @@ def test_scale_in_stops_at_the_floor():
     assert replay(lambda t: Load(requests=80 * (t < 1)), 400, floor=3) == {0: 5, 62: 3}
 
 
+def test_two_requests_with_a_sleep_between_them_are_not_traffic():
+    def load_at(now_s):
+        return Load(requests=int(now_s % 6 < 2), serving=now_s % 6 in (1, 2))
+
+    assert set(replay(load_at, 30, pre_warmed=1, idle_s=1).values()) == {0, 1}
+
+
 def test_bursts_within_the_hold_change_nothing():
     assert replay(lambda t: Load(requests=128 * (t % 45 == 0)), 1000) == {0: 8}
 
