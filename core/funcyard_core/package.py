@@ -6,6 +6,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from os.path import dirname
 from pathlib import Path, PurePosixPath
@@ -17,6 +18,8 @@ MAX_FILES = 200_000
 _MAX_DIRECTORY_BYTES = 24 << 20
 _MAX_LINK_BYTES = 4096
 _UTF8_FLAG = 0x800
+_LARGE_BYTES = 64 << 10  # on smaller files, threads would only wait for each other
+_THREADS = min(4, os.cpu_count() or 1)
 # A .NET app's extensions for Microsoft's host, often half of its size. Nothing here reads them.
 _HOST_EXTENSIONS = (".azurefunctions/", ".azurefunctions\\")
 
@@ -43,18 +46,29 @@ def unpack_zip(source: Path | IO[bytes], directory: Path) -> None:
         folders = {name if entry.is_dir() else dirname(name) for name, entry in places.items()}
         for folder in folders | {f"{directory}/{path.parent}" for path in links}:
             os.makedirs(folder, exist_ok=True)
-        for name, entry in places.items():
-            if entry.is_dir():
-                continue
-            # zipfile stops at the declared size and checks the CRC, so the limit holds.
-            with archive.open(entry) as reader, open(name, "wb") as writer:
-                shutil.copyfileobj(reader, writer, 1 << 20)
-            if entry.external_attr >> 16 & 0o111:
-                os.chmod(name, 0o755)
+        _write_all(archive, {name: entry for name, entry in places.items() if not entry.is_dir()})
         # Links come last, so that nothing is written through one.
         for path, target in links.items():
             (directory / path).unlink(missing_ok=True)
             (directory / path).symlink_to(target)
+
+
+def _write_all(archive: zipfile.ZipFile, files: Mapping[str, zipfile.ZipInfo]) -> None:
+    """Large files are written side by side: zlib lets other threads run, and a wake waits."""
+
+    def write(name: str) -> None:
+        # zipfile stops at the declared size and checks the CRC, so the limit holds.
+        with archive.open(files[name]) as reader, open(name, "wb") as writer:
+            shutil.copyfileobj(reader, writer, 1 << 20)
+        if files[name].external_attr >> 16 & 0o111:
+            os.chmod(name, 0o755)
+
+    large = [name for name, entry in files.items() if entry.file_size >= _LARGE_BYTES]
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(write, sorted(large, key=lambda name: -files[name].file_size)))
+    for name, entry in files.items():
+        if entry.file_size < _LARGE_BYTES:
+            write(name)
 
 
 def write_files(files: Mapping[str, str], directory: Path) -> None:
