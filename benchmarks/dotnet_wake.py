@@ -43,7 +43,7 @@ async def own_start_s(folder: Path) -> float:
         if not isinstance(message, wire.Log):
             heard.put_nowait(message)
 
-    nothing: Any = SimpleNamespace(host_json={}, extensions=None, directory=folder)
+    nothing: Any = SimpleNamespace(host_json={}, environment={}, extensions=None, directory=folder)
     launch = Launch("", str(folder), {}, indexes=True, built_for="")
     channel = FunctionRpcChannel(nothing, receive, nothing, launch, STACK)
     [config] = folder.glob("*.runtimeconfig.json")

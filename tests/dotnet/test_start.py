@@ -1,6 +1,8 @@
 """Apps that cannot start are told why."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +69,12 @@ def test_a_log_line_keeps_its_loggers_category(start, account):
     with start("web", AzureWebJobsStorage=account) as run:
         assert run.get("/api/logs").status == 204
         assert run.wait_for_log("Packed tea", function="logs")["logger"] == "Functions"
+
+
+@pytest.mark.parametrize("name", ["plain", "web"])
+def test_a_worker_takes_no_inotify_instance(start, name):
+    with start(name) as run:
+        assert run.get("/api/hello").text == "hello"
+        [pid] = run.pids("worker-0")
+        descriptors = [os.path.realpath(each) for each in Path(f"/proc/{pid}/fd").iterdir()]
+    assert descriptors and not [each for each in descriptors if "inotify" in each]

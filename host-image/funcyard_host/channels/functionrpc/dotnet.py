@@ -19,6 +19,9 @@ def prepare(app: AppContext) -> tuple[dict[str, str], str]:
     built.require("macOS" if sys.platform == "darwin" else "Linux", architecture)
     # Idle threads would spin, on cores that the host and the other workers share.
     defaults = {"DOTNET_ThreadPool_UnfairSemaphoreSpinLimit": "0"}
+    # A package never changes. Watching its appsettings.json would slow the start, and take one of
+    # the 128 inotify instances that all of a node's workers share, since they run as one user.
+    defaults["DOTNET_hostBuilder__reloadConfigOnChange"] = "false"
     if not built.rolls_forward:
         defaults["DOTNET_ROLL_FORWARD"] = "Major"  # its own version, or else the nearest later one
     if app.log_level > DEBUG:
