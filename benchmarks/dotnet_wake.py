@@ -8,6 +8,7 @@ must be this machine for the ratio to mean anything.
 import argparse
 import asyncio
 import contextlib
+import json
 import os
 import statistics
 import subprocess
@@ -29,6 +30,10 @@ from tests.support.local import FUNCYARD, LocalRun
 
 STACK = "dotnet-isolated"
 SETTLE_S = 3  # an idle placeholder imports ahead
+# So that the app's other functions load. It is never called.
+SETTINGS = {
+    "AzureWebJobsStorage": "AccountName=a;AccountKey=YQ==;QueueEndpoint=http://127.0.0.1:9/a"
+}
 Wake = Callable[[], float]
 
 
@@ -92,7 +97,9 @@ def local_run(home: Path, package: Path) -> Iterator[Wake]:
         return took_s
 
     spec = {"runtime": {"stack": STACK}, "package": {"path": str(package)}, "scale": DROWSY}
-    with LocalRun.of_app(home, {}, spec=spec, plan={"minimumInstances": 1}) as run:
+    with LocalRun.of_app(
+        home, {}, settings=SETTINGS, spec=spec, plan={"minimumInstances": 1}
+    ) as run:
         run.wait(placeholder_waits, "a placeholder")
         yield wake
 
@@ -107,8 +114,11 @@ def on_cluster(home: Path, folder: Path) -> Iterator[Wake]:
 
     with Cluster(home).new_namespace() as namespace:
         namespace.plan(minimumInstances=1)
+        settings = [{"name": name, "value": value} for name, value in SETTINGS.items()]
+        (home / "settings.json").write_text(json.dumps(settings))
         command = [*FUNCYARD, "publish", "app", str(folder), "-n", namespace.name]
-        subprocess.run(command, check=True, capture_output=True)
+        command += ["--settings", str(home / "settings.json")]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         (app := App(namespace, "app")).change(scale=DROWSY)
         wait_for_placeholders(namespace, 1)
         yield wake

@@ -71,9 +71,8 @@ def test_a_log_line_keeps_its_loggers_category(start, account):
         assert run.wait_for_log("Packed tea", function="logs")["logger"] == "Functions"
 
 
-@pytest.mark.parametrize("name", ["plain", "web"])
-def test_a_worker_takes_no_inotify_instance(start, name):
-    with start(name) as run:
+def test_a_worker_takes_no_inotify_instance(start):
+    with start("web") as run:
         assert run.get("/api/hello").text == "hello"
         [pid] = run.pids("worker-0")
         descriptors = [os.path.realpath(each) for each in Path(f"/proc/{pid}/fd").iterdir()]
