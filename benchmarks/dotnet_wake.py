@@ -29,6 +29,7 @@ from tests.support.cluster import App, Cluster, wait
 from tests.support.local import FUNCYARD, LocalRun
 
 STACK = "dotnet-isolated"
+CORES = sorted(os.sched_getaffinity(0))
 SETTLE_S = 3  # an idle placeholder imports ahead
 # So that the app's other functions load. It is never called.
 SETTINGS = {
@@ -37,7 +38,7 @@ SETTINGS = {
 Wake = Callable[[], float]
 
 
-async def own_start_s(folder: Path) -> float:
+async def own_start_s(folder: Path, cores: int) -> float:
     """The app's process, from its start to its first answer, with no platform around it.
 
     It cannot run without the host's end of FunctionRpc, so that is in this process, and ready.
@@ -53,7 +54,8 @@ async def own_start_s(folder: Path) -> float:
     channel = FunctionRpcChannel(nothing, receive, nothing, launch, STACK)
     [config] = folder.glob("*.runtimeconfig.json")
     program = config.name.replace(".runtimeconfig.json", ".dll")
-    command = ["dotnet", program, *(await channel.stream.listen()).split()]
+    command = ["taskset", "-c", ",".join(map(str, CORES[:cores]))]
+    command += ["dotnet", program, *(await channel.stream.listen()).split()]
     environment = {"DOTNET_ROLL_FORWARD": "Major", "FUNCTIONS_WORKER_DIRECTORY": str(folder)}
     environment["FUNCTIONS_APPLICATION_DIRECTORY"] = str(folder)
     began_s = time.perf_counter()
@@ -124,16 +126,21 @@ def on_cluster(home: Path, folder: Path) -> Iterator[Wake]:
         yield wake
 
 
-def compare(title: str, folder: Path, side: Any, rounds: int) -> None:
+def compare(title: str, folder: Path, side: Any, cores: list[int], rounds: int) -> None:
+    """`cores` is the numbers of cores to give the app's own process, each for a row."""
+    owns: dict[int, list[float]] = {count: [] for count in cores}
+    wakes = []
     with open(os.devnull, "w") as unwanted, contextlib.redirect_stdout(unwanted), side as wake:
-        pairs = []
         for _ in range(rounds):
             time.sleep(SETTLE_S)
-            pairs.append((uvloop.run(own_start_s(folder)), wake()))
-    own_s, wake_s = map(statistics.median, zip(*pairs, strict=True))
-    ratios = sorted(wake / own for own, wake in pairs)
-    ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    print(f"|{folder.name}|{title}|{wake_s * 1e3:.0f} ms|{own_s * 1e3:.0f} ms|{ratio}|", flush=True)
+            for count, samples in owns.items():
+                samples.append(uvloop.run(own_start_s(folder, count)))
+            wakes.append(wake())
+    for count, samples in owns.items():
+        ratios = sorted(wake_s / own_s for wake_s, own_s in zip(wakes, samples, strict=True))
+        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        times = "|".join(f"{statistics.median(each) * 1e3:.0f} ms" for each in (wakes, samples))
+        print(f"|{folder.name}|{title}|{times}|{count}|{ratio}|", flush=True)
 
 
 def main() -> None:
@@ -142,7 +149,7 @@ def main() -> None:
     parser.add_argument("--cluster", action="store_true")
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    print("|App|Package|Wake|Its own process|Ratio (range)|\n|-|-|-|-|-|")
+    print("|App|Package|Wake|Its own process|On cores|Ratio (range)|\n|-|-|-|-|-|-|")
     for folder in map(Path.resolve, arguments.folders):
         with tempfile.TemporaryDirectory() as directory:
             home = Path(directory)
@@ -155,8 +162,9 @@ def main() -> None:
                     "A folder": local_run(home / "folder", folder),
                     "A zip": local_run(home / "zip", home / "app.zip"),
                 }
+            cores = [len(CORES), 1] if arguments.cluster else [len(CORES)]  # a pod may use one
             for title, side in sides.items():
-                compare(title, folder, side, arguments.rounds)
+                compare(title, folder, side, cores, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from benchmarks.load import Request, flat_out
 from benchmarks.servers import Server
 
 HELLO = Request("/api/hello")
+WARM_TURN_S = 10
 LOADS = {
     "64 connections": (HELLO, 64, "per_cpu_second"),
     "A browser's headers": (Request("/api/hello?page=2", warm_http.BROWSER), 64, "per_cpu_second"),
@@ -46,6 +47,7 @@ def shares(server: Server, seconds: int) -> str:
 
 
 def compare(name: str, ours: Server, theirs: Server, rounds: int, seconds: int) -> None:
+    print(f"|{name}|64 connections|µs|{shares(ours, seconds)}|{shares(theirs, seconds)}|||")
     for title, (request, connections, figure) in LOADS.items():
         load = partial(flat_out, request=request, connections=connections, seconds=seconds)
         samples = [(load(ours), load(theirs)) for _ in range(rounds)]
@@ -55,7 +57,6 @@ def compare(name: str, ours: Server, theirs: Server, rounds: int, seconds: int) 
         ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
         failed = " / ".join(str(sum(pair[side].failed for pair in samples)) for side in (0, 1))
         print(f"|{name}|{title}|{warm_http.UNITS[figure]}|{own:.5g}|{other:.5g}|{ratio}|{failed}|")
-    print(f"|{name}|64 connections|µs|{shares(ours, seconds)}|{shares(theirs, seconds)}|||")
 
 
 def main() -> None:
@@ -65,8 +66,8 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--worker", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3)
-    parser.add_argument("--warm-seconds", type=int, default=60, help="for the JIT compilers")
+    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--warm-seconds", type=int, default=50, help="for the JIT compilers")
     arguments = parser.parse_args()
     servers.require("wrk", "taskset")
     settings = {"DOTNET_ROLL_FORWARD": "Major"}
@@ -79,8 +80,10 @@ def main() -> None:
         start = partial(servers.funcyard, arguments.stack, changes)
         other = str(arguments.other.absolute() / ".venv/bin/python")
         with start(python=sys.executable) as ours, start(python=other) as theirs:
+            # In turns, since a side that waited for a minute would scale in and start cold again.
+            for server in (ours, theirs) * (arguments.warm_seconds // WARM_TURN_S):
+                flat_out(server, HELLO, 64, WARM_TURN_S)
             for server in (ours, theirs):
-                flat_out(server, HELLO, 64, arguments.warm_seconds)
                 warm_http.wait_until_idle(server)
             compare(folder.name, ours, theirs, arguments.rounds, arguments.seconds)
 
