@@ -80,7 +80,9 @@ def test_values_reach_the_app_and_no_object_or_log(cluster, vault, namespace, st
     settings = vault.sign_in | {name: vault.reference(name) for name in values}
     settings["FUNCYARD_KEY_VAULT_POLL_SECONDS"] = "1"
     namespace.plan()
-    app = namespace.app(files={"function_app.py": SOURCE}, settings=settings).wait_ready()
+    scale = {"preWarmedInstances": 0}  # or the instance that is left may never have logged a call
+    app = namespace.app(files={"function_app.py": SOURCE}, settings=settings, scale=scale)
+    app.wait_ready()
     revision, path = app.status["revision"], f"/api/{values['DOOR']}"
     assert app.get(path).text == values["WORD"]
 
