@@ -34,8 +34,7 @@ def is_project(folder: Path) -> bool:
 
 def is_app(folder: Path) -> bool:
     """Whether it is a module that Microsoft's plugin packages. That needs no host.json."""
-    files = (folder / name for name in (_POM, *_GRADLE_BUILDS) if _has(folder, name))
-    code = "".join(path.read_text(errors="replace") for path in files)
+    code = _text_of(folder, _POM, *_GRADLE_BUILDS)
     return (_MAVEN_PLUGIN in code or _GRADLE_PLUGIN in code) and (folder / "src").is_dir()
 
 
@@ -126,10 +125,15 @@ def _maven_setting(project: Path) -> str:
 
 def _gradle_setting(project: Path) -> str:
     """Only a literal can be read. In Kotlin it is a call: javaVersion("17")."""
-    scripts = (project / name for name in _GRADLE_BUILDS if _has(project, name))
-    code = "".join(path.read_text(errors="replace") for path in scripts)
+    code = _text_of(project, *_GRADLE_BUILDS)
     given = re.search(r"""^(?:(?!//).)*\bjavaVersion\s*[=(]\s*['"](.*?)['"]""", code, re.M)
     return given[1] if given else ""
+
+
+def _text_of(folder: Path, *names: str) -> str:
+    """Those of the files that the folder has, joined."""
+    paths = (folder / name for name in names if _has(folder, name))
+    return "".join(path.read_text(errors="replace") for path in paths)
 
 
 def _root(folder: Path) -> Path:

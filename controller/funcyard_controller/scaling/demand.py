@@ -177,7 +177,8 @@ class Scaler:
         # A request that waits for a cold start is not traffic, and a second start would slow it.
         if not load.serving:
             self._flow_seen_s = -math.inf  # nor are two requests with a sleep between them
-        if not (load.requests and load.serving):
+            return False
+        if not load.requests:
             return False
         if now_s - self._flow_seen_s > FLOW_GAP_S:
             self._flow_began_s = now_s
